@@ -1,0 +1,1 @@
+"""The domain, as a plain library: it imports neither Ray nor Hydra."""

@@ -1,0 +1,5 @@
+"""What a planner sees."""
+
+
+class Observation:
+    pass

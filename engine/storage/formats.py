@@ -1,0 +1,74 @@
+"""Versioned Parquet tables: each file names its format and version in its footer."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from .columns import Record
+from .errors import BadInput
+from .folder import Folder
+
+_FOOTER_KEY = b"hardmile"
+
+
+def read_footer(file: pq.ParquetFile) -> dict[str, Any]:
+    """What Hardmile noted in a Parquet file; empty for a file that it did not write."""
+    return json.loads((file.metadata.metadata or {}).get(_FOOTER_KEY, b"{}"))
+
+
+@dataclass(frozen=True)
+class TableFormat:
+    name: str
+    version: int
+    record: Record
+
+    def table(self, values: Sequence[Any]) -> pa.Table:
+        return pa.Table.from_batches([pa.RecordBatch.from_struct_array(self.record.pack(values))])
+
+    def values(self, table: pa.Table | pa.RecordBatch) -> Iterator[Any]:
+        for batch in table.to_batches() if isinstance(table, pa.Table) else [table]:
+            rows = batch.to_struct_array()
+            yield from (self.record.unpack(rows, row) for row in range(len(rows)))
+
+    def write(self, folder: Folder, name: str, tables: Iterable[pa.Table], **notes: Any) -> None:
+        """Publishes one file with a row group for each table, and `notes` in its footer."""
+        footer = json.dumps({"format": self.name, "version": self.version, **notes})
+        schema = self.table([]).schema.with_metadata({_FOOTER_KEY: footer})
+        # Dictionaries and statistics cost most of the writing time on float arrays, and help only scalars.
+        scalars = [field.name for field in schema if not pa.types.is_nested(field.type)]
+        with (
+            folder.publish(name) as stream,
+            pq.ParquetWriter(
+                stream,
+                schema,
+                compression="zstd",
+                use_dictionary=scalars,
+                write_statistics=scalars,
+                write_page_checksum=True,
+            ) as writer,
+        ):
+            for table in tables:
+                if len(table):
+                    writer.write_table(table)
+
+    def open(self, folder: Folder, name: str) -> pq.ParquetFile:
+        """Opens a file after checking that this release can read it."""
+        try:
+            file = pq.ParquetFile(folder.open(name), page_checksum_verification=True)
+        except pa.ArrowInvalid as error:
+            raise BadInput(folder / name, f"not a whole Parquet file ({error})") from error
+        footer = read_footer(file)
+        if footer.get("format") != self.name:
+            found = footer.get("format", "another program's table")
+            raise BadInput(folder / name, f"expected Hardmile {self.name}, found {found}")
+        if footer["version"] > self.version:
+            raise BadInput(
+                folder / name,
+                f"{self.name} format {footer['version']} is newer than this release's {self.version}; "
+                "upgrade Hardmile",
+            )
+        return file

@@ -1,0 +1,1 @@
+"""The jobs, their configuration, the command line and the report."""
