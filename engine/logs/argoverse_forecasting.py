@@ -1,0 +1,98 @@
+"""Argoverse 2 motion forecasting: scenario_<id>.parquet beside log_map_archive_<id>.json."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from hardmile.engine.scene.conventions import STEP_S
+from hardmile.engine.scene.geometry import center_from_rear_axle
+from hardmile.engine.scene.scene import Scene
+from hardmile.engine.scene.tracks import TYPICAL_SIZE_M, Category, Tracks
+
+from .argoverse_map import MAP_PREFIX, read_map
+from .entry import LogEntry
+from .files import content_stamp, read_table
+from .limits import Defect, check_track_counts
+from .motion import check_poses, index_tracks, make_tracks
+
+_EGO_ID = "AV"
+_STATE = ("position_x", "position_y", "heading", "velocity_x", "velocity_y")
+_CATEGORIES = {
+    "vehicle": Category.VEHICLE,
+    "bus": Category.VEHICLE,
+    "pedestrian": Category.PEDESTRIAN,
+    "cyclist": Category.BICYCLE,
+    "motorcyclist": Category.BICYCLE,
+    "construction": Category.TRAFFIC_CONE,
+}
+_SIZES_M = {"bus": (11.5, 2.6, 3.2), "motorcyclist": (2.1, 0.8, 1.6), "riderless_bicycle": (1.7, 0.6, 1.1)}
+
+# The published positions went through a 2 s Savitzky-Golay filter that repeats each track's end points,
+# so every track seems to start and end at half its speed. This is the share of the true displacement
+# that the filter leaves in each step from an end: the running sum of its weights.
+_FILTER_STEPS = np.arange(-9, 10)
+_FILTER = np.convolve((269 - 5 * _FILTER_STEPS**2) / 2261, [0.5, 0.5])
+_END_GAINS = _FILTER.cumsum()[9:]
+_LEAST_GAIN = 0.4
+
+
+@dataclass(frozen=True, slots=True)
+class ForecastingEntry(LogEntry):
+    @property
+    def map_file(self) -> Path:
+        return Path(self.file).with_name(f"{MAP_PREFIX}{self.scene_id}.json")
+
+    def read(self) -> Scene:
+        tracks = _tracks(read_table(Path(self.file), ("track_id", "object_type", "timestep", *_STATE)))
+        return Scene(
+            self.scene_id, "av2", self.scene_id, tracks, 0, read_map(self.map_file), split=self.split
+        )
+
+    def stamps(self) -> Iterable[str]:
+        return [content_stamp(self.file), content_stamp(self.map_file)]
+
+    def why_no_lanes(self) -> str:
+        return f"{self.map_file.name} is absent or holds no lanes"
+
+
+def _tracks(table: pa.Table) -> Tracks:
+    ids, agents = index_tracks(table["track_id"].cast(pa.string()).to_pylist(), _EGO_ID)
+    steps = table["timestep"].to_numpy()
+    if agents.min() > 0:
+        raise Defect(f"has no track {_EGO_ID}, the recording vehicle")
+    if steps.dtype.kind not in "iu" or steps.min() < 0:
+        raise Defect("has a timestep that is not a whole number from 0 up")
+    shape = len(ids), int(steps.max()) + 1
+    check_track_counts(*shape)
+    states, valid = np.zeros((*shape, len(_STATE))), np.zeros(shape, bool)
+    states[agents, steps] = np.stack([table[name].to_numpy() for name in _STATE], axis=1)
+    valid[agents, steps] = True
+    poses, velocities = states[..., :3], np.nan_to_num(states[..., 3:], nan=0.0, posinf=0.0, neginf=0.0)
+    check_poses(ids, poses, valid)
+
+    _restore_track_ends(poses[..., :2], velocities, valid)
+    poses[0] = center_from_rear_axle(poses[0])
+    types = table["object_type"].take(np.unique(agents, return_index=True)[1]).to_pylist()
+    categories = [_CATEGORIES.get(name, Category.GENERIC_OBJECT) for name in types]
+    sizes_m = [_SIZES_M.get(name, TYPICAL_SIZE_M[kind]) for name, kind in zip(types, categories, strict=True)]
+    speeds_mps = np.hypot(velocities[..., 0], velocities[..., 1])
+    return make_tracks(ids, categories, np.array(sizes_m), poses, valid, speeds_mps)
+
+
+def _restore_track_ends(positions: np.ndarray, velocities: np.ndarray, valid: np.ndarray) -> None:
+    """Undoes the filter's slowing in place, unless the logged velocities show that there was none."""
+    agents, steps = np.arange(len(valid)), np.arange(valid.shape[1] - 1)
+    first, last = valid.argmax(axis=1), valid.shape[1] - 1 - valid[:, ::-1].argmax(axis=1)
+    moves = np.diff(positions, axis=1) * (valid[:, 1:] & valid[:, :-1])[..., None]
+    long = agents[last - first > len(_END_GAINS)]
+    expected = STEP_S * velocities[long, last[long] - 2]  # the very last velocity is halved too
+    if (moves[long, last[long] - 1] * expected).sum() >= 0.75 * (expected**2).sum():
+        return
+    from_start, from_end = steps - first[:, None], last[:, None] - 1 - steps
+    gains = _END_GAINS.take(from_start, mode="clip") + _END_GAINS.take(from_end, mode="clip") - 1.0
+    lost = moves * (1 / np.maximum(gains, _LEAST_GAIN) - 1)[..., None]
+    shifts = np.concatenate([np.zeros((len(valid), 1, 2)), lost.cumsum(axis=1)], axis=1)
+    positions += shifts - shifts[agents, (first + last) // 2, None]
