@@ -14,7 +14,7 @@ from hardmile.engine.scene.tracks import TYPICAL_SIZE_M, Category, Tracks
 
 from .argoverse_map import MAP_PREFIX, read_map
 from .entry import LogEntry
-from .files import content_stamp, read_table
+from .files import ABSENT, content_stamp, read_table, size_stamp
 from .limits import Defect, check_track_counts
 from .motion import check_poses, index_tracks, make_tracks
 
@@ -53,6 +53,9 @@ class ForecastingEntry(LogEntry):
 
     def stamps(self) -> Iterable[str]:
         return [content_stamp(self.file), content_stamp(self.map_file)]
+
+    def lacks_lanes(self) -> bool:
+        return size_stamp(self.map_file) == ABSENT
 
     def why_no_lanes(self) -> str:
         return f"{self.map_file.name} is absent or holds no lanes"

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import shapely
 
-from hardmile.engine.scene.road_map import Lane, Mark, RoadMap
+from hardmile.engine.scene.road_map import Lane, RoadMap
 
 from .areas import polygons_of
 from .files import decoding, read_bytes
-from .lane_shapes import centerline_between
+from .lane_network import drop_oncoming_neighbors
+from .lane_shapes import centerline_between, mark_named
 from .maps import check_map_points, make_map
 
 MAP_PREFIX = "log_map_archive_"
@@ -39,7 +40,7 @@ def read_map(file: Path) -> RoadMap:
             for segment, center, left, right in zip(segments, centers, lefts, rights, strict=True)
             if len(left) > 1 and len(right) > 1
         ]
-        _drop_oncoming_neighbors(lanes)
+        drop_oncoming_neighbors(lanes)
         return make_map(lanes, shapely.union_all(polygons_of(areas)), crosswalks)
 
 
@@ -56,28 +57,8 @@ def _lane(segment: dict[str, Any], center: np.ndarray, left: np.ndarray, right: 
         successors=[str(lane) for lane in segment["successors"]],
         left_neighbor=str(segment["left_neighbor_id"]),
         right_neighbor=str(segment["right_neighbor_id"]),
-        left_mark=_mark(segment["left_lane_mark_type"]),
-        right_mark=_mark(segment["right_lane_mark_type"]),
+        left_mark=mark_named(segment["left_lane_mark_type"]),
+        right_mark=mark_named(segment["right_lane_mark_type"]),
         in_intersection=segment["is_intersection"],
         for_vehicles=segment["lane_type"] != "BIKE",
     )
-
-
-def _mark(name: str) -> Mark:
-    """A double line counts as solid if either half is."""
-    if name in ("NONE", "UNKNOWN"):
-        return Mark[name]
-    return Mark[f"{'SOLID' if 'SOLID' in name else 'DASHED'}_{'YELLOW' if 'YELLOW' in name else 'WHITE'}"]
-
-
-def _drop_oncoming_neighbors(lanes: list[Lane]) -> None:
-    chords: dict[str | None, np.ndarray] = {
-        lane.id: lane.centerline[-1] - lane.centerline[0] for lane in lanes
-    }
-
-    def same_way(lane: Lane, other: str | None) -> str | None:
-        return other if other in chords and chords[other] @ chords[lane.id] > 0 else None
-
-    for lane in lanes:
-        lane.left_neighbor = same_way(lane, lane.left_neighbor)
-        lane.right_neighbor = same_way(lane, lane.right_neighbor)

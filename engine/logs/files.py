@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,8 +16,9 @@ from hardmile.engine.storage import BadInput, HardmileError
 
 from .limits import MAX_FILE_BYTES, MAX_STATES, Defect, check_limit
 
-_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
-_UNREADABLE = (errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENAMETOOLONG)
+ABSENT = "absent"  # the stamp of a file that is not there
+_ABSENT_ERRORS = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_UNREADABLE_ERRORS = (errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENAMETOOLONG)
 
 
 @contextmanager
@@ -29,13 +31,13 @@ def blaming(file: object) -> Iterator[None]:
     except Defect as defect:
         raise BadInput(file, str(defect), defect.reason) from defect
     except OSError as error:
-        if isinstance(error, FileNotFoundError) or error.errno in _ABSENT:
+        if isinstance(error, FileNotFoundError) or error.errno in _ABSENT_ERRORS:
             raise BadInput(file, "the file is absent", "missing_file") from error
-        if error.errno in _UNREADABLE:
+        if error.errno in _UNREADABLE_ERRORS:
             raise BadInput(file, f"cannot be read ({os.strerror(error.errno)})") from error
         raise
     except Exception as error:
-        raise BadInput(file, _malformed(error)) from error
+        raise BadInput(file, malformed(error)) from error
 
 
 @contextmanager
@@ -45,10 +47,12 @@ def decoding(file: object) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise Defect(_malformed(error)) from error
+            if error.errno is not None:
+                raise
+            raise Defect(malformed(error)) from error
 
 
-def _malformed(error: Exception) -> str:
+def malformed(error: Exception) -> str:
     if isinstance(error, KeyError):
         return f"lacks {error}"
     return f"is truncated or malformed ({type(error).__name__}: {' '.join(str(error).split())[:200]})"
@@ -97,8 +101,27 @@ def content_stamp(file: str | Path) -> str:
         return size_stamp(file)
 
 
+def file_version(file: Path) -> tuple[int, ...] | None:
+    """A key under which a process may cache what it has read from a file."""
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def shared_content_stamp(file: Path) -> str:
+    """`content_stamp` of a large file that many scenes share."""
+    return _cached_stamp(file, file_version(file))
+
+
+@lru_cache(maxsize=16)
+def _cached_stamp(file: Path, _version: object) -> str:
+    return content_stamp(file)
+
+
 def size_stamp(file: str | Path) -> str:
     try:
         return str(Path(file).stat().st_size)
     except (OSError, ValueError):
-        return "absent"
+        return ABSENT

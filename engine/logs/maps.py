@@ -8,10 +8,12 @@ import shapely
 
 from hardmile.engine.scene.polylines import Polylines
 from hardmile.engine.scene.road_map import Lane, RoadMap
+from hardmile.engine.scene.tracks import Tracks
 
 from .areas import TOLERANCE_M, close_gaps, fill_holes, polygons_of, tiles
 from .limits import MAX_COORDINATE_M, MAX_EXTENT_M, MAX_LANES, Defect, check_limit
 
+_MARGIN_M = 150.0
 _JUNCTION_GAP_M = 1.0
 _JUNCTION_HOLE_M2 = 100.0
 
@@ -34,6 +36,22 @@ def linestrings(lines: Sequence[np.ndarray] | Polylines) -> np.ndarray:
     if not len(packed):
         return np.empty(0, object)
     return shapely.linestrings(packed.points, indices=np.repeat(range(len(packed)), np.diff(packed.offsets)))
+
+
+def region_around(tracks: Tracks) -> shapely.Geometry:
+    """The part of a city's map that a scene keeps."""
+    hull = shapely.multipoints(tracks.poses[tracks.valid][:, :2]).convex_hull
+    region = hull.buffer(_MARGIN_M).simplify(1.0)
+    shapely.prepare(region)
+    return region
+
+
+def near_region(lines: Sequence[np.ndarray], region: shapely.Geometry) -> np.ndarray:
+    """Whether each line, which may be a single point or empty, reaches into the region."""
+    drawn = np.array([len(line) > 0 for line in lines], bool)
+    doubled = [line if len(line) > 1 else line[[0, 0]] for line in lines if len(line)]
+    drawn[drawn] = shapely.intersects(region, linestrings(doubled))
+    return drawn
 
 
 def make_map(
