@@ -1,0 +1,6 @@
+"""The sample town: generated maps with generated traffic, so that nothing needs a download."""
+
+from .layouts import LAYOUTS
+from .logs import make_town_scene
+
+__all__ = ["LAYOUTS", "make_town_scene"]
