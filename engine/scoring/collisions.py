@@ -11,7 +11,17 @@ from hardmile.engine.scene.polylines import ring_holds
 
 from .course import Course, Drives
 from .objects import FIRST_STATIC, OBJECT_STEPS, Objects
-from .rectangles import HALF_LENGTH_M, HALF_WIDTH_M, Rectangle, corner, within
+from .rectangles import (
+    HALF_LENGTH_M,
+    HALF_WIDTH_M,
+    Rectangle,
+    advanced,
+    corner,
+    load_rectangle,
+    object_rectangle,
+    store_rectangle,
+    within,
+)
 from .tracking import STATES
 
 LOOK_AHEAD_STEPS = 9
@@ -84,22 +94,15 @@ def _row(bounds: np.ndarray, i: int) -> Bounds:
 @kernel
 def _body_after(bodies: np.ndarray, k: int, t: int, seconds: float) -> Rectangle:
     """The ego's box at step t, carried straight on at its speed."""
-    cos, sin, moved_m = bodies[k, t, 2], bodies[k, t, 3], bodies[k, t, 4] * seconds
-    return (
-        bodies[k, t, 0] + moved_m * cos,
-        bodies[k, t, 1] + moved_m * sin,
-        cos,
-        sin,
-        HALF_LENGTH_M,
-        HALF_WIDTH_M,
-    )
+    body = (bodies[k, t, 0], bodies[k, t, 1], bodies[k, t, 2], bodies[k, t, 3], HALF_LENGTH_M, HALF_WIDTH_M)
+    return advanced(body, bodies[k, t, 4] * seconds)
 
 
 @kernel
 def _first_contacts(
     bodies: np.ndarray, boxes: np.ndarray, valid: np.ndarray, last_ttc_step: int
 ) -> np.ndarray:
-    """Rows of plan, object, the step of their first overlap, and the step and look-ahead of the first TTC hit.
+    """Rows of plan, object, step of first overlap, and step and look-ahead of the first TTC hit.
 
     Steps are -1 for none, and a pair with neither has no row.
     """
@@ -115,7 +118,8 @@ def _first_contacts(
             everywhere = _joined(everywhere, bounds)
 
     contacts, count = np.empty((len(bodies) * len(boxes), 5), np.int64), 0
-    axes, at_step, in_block = np.empty((OBJECT_STEPS, 2)), np.empty((OBJECT_STEPS, 4)), np.empty((_BLOCKS, 4))
+    rectangles, at_step = np.zeros((OBJECT_STEPS, 6)), np.empty((OBJECT_STEPS, 4))
+    in_block = np.empty((_BLOCKS, 4))
     for a in range(len(boxes)):
         near = False
         for t in range(OBJECT_STEPS):
@@ -124,17 +128,12 @@ def _first_contacts(
         if not near:
             continue
 
-        heading, cos, sin = 0.0, 1.0, 0.0
         for t in range(OBJECT_STEPS):
             bounds = _NOTHING
             if valid[a, t]:
-                if boxes[a, t, 2] != heading:
-                    heading = boxes[a, t, 2]
-                    cos, sin = math.cos(heading), math.sin(heading)
-                bounds = _bounds_of(
-                    (boxes[a, t, 0], boxes[a, t, 1], cos, sin, boxes[a, t, 3] / 2, boxes[a, t, 4] / 2)
-                )
-            axes[t, 0], axes[t, 1] = cos, sin
+                other = object_rectangle(boxes, a, t)
+                store_rectangle(rectangles, t, other)
+                bounds = _bounds_of(other)
             at_step[t, 0], at_step[t, 1], at_step[t, 2], at_step[t, 3] = bounds
         for block in range(_BLOCKS):
             bounds = _NOTHING
@@ -150,16 +149,8 @@ def _first_contacts(
                 for t in range(block * _BLOCK_STEPS, min((block + 1) * _BLOCK_STEPS, STATES)):
                     looking = ttc_step < 0 and t <= last_ttc_step and bodies[k, t, 4] >= _TTC_STOPPED_MPS
                     for look in range(0, LOOK_AHEAD_STEPS + 1 if looking else 1, _LOOK_STRIDE):
-                        u = t + look
-                        other = (
-                            boxes[a, u, 0],
-                            boxes[a, u, 1],
-                            axes[u, 0],
-                            axes[u, 1],
-                            boxes[a, u, 3] / 2,
-                            boxes[a, u, 4] / 2,
-                        )
-                        if valid[a, u] and within(_body_after(bodies, k, t, look * STEP_S), other, 0.0):
+                        body = _body_after(bodies, k, t, look * STEP_S)
+                        if valid[a, t + look] and within(body, load_rectangle(rectangles, t + look), 0.0):
                             if look == 0 and overlap_step < 0:
                                 overlap_step = t
                             if looking:
@@ -175,13 +166,8 @@ def _first_contacts(
 
 
 @kernel
-def _rear_axle(body: Rectangle) -> tuple[float, float]:
-    return body[0] - REAR_AXLE_TO_CENTER_M * body[2], body[1] - REAR_AXLE_TO_CENTER_M * body[3]
-
-
-@kernel
 def _bearing_cos(body: Rectangle, x: float, y: float) -> float:
-    axle_x, axle_y = _rear_axle(body)
+    axle_x, axle_y = advanced(body, -REAR_AXLE_TO_CENTER_M)[:2]
     return ((x - axle_x) * body[2] + (y - axle_y) * body[3]) / math.hypot(x - axle_x, y - axle_y)
 
 
@@ -228,11 +214,9 @@ def _judge(
             body = _body_after(bodies, k, t, 0.0)
             at_fault = math.hypot(velocities[a, 0], velocities[a, 1]) <= _STOPPED_MPS
             if not at_fault and not _bearing_cos(body, boxes[a, t, 0], boxes[a, t, 1]) < -_CONE_COS:
-                x, y, cos, sin = body[:4]
-                bumper = (x + HALF_LENGTH_M * cos, y + HALF_LENGTH_M * sin, cos, sin, 0.0, HALF_WIDTH_M)
-                cos, sin = math.cos(boxes[a, t, 2]), math.sin(boxes[a, t, 2])
-                other = (boxes[a, t, 0], boxes[a, t, 1], cos, sin, boxes[a, t, 3] / 2, boxes[a, t, 4] / 2)
-                at_fault = within(bumper, other, 0.0) or off_road[k, t] or _straddles_lanes(body, lanes)
+                bumper = advanced((body[0], body[1], body[2], body[3], 0.0, HALF_WIDTH_M), HALF_LENGTH_M)
+                head_on = within(bumper, object_rectangle(boxes, a, t), 0.0)
+                at_fault = head_on or off_road[k, t] or _straddles_lanes(body, lanes)
             if at_fault:
                 nc[k] = min(nc[k], 0.0 if categories[a] < FIRST_STATIC else 0.5)
                 if collision_step[k] < 0 or t < collision_step[k]:
@@ -245,7 +229,7 @@ def _judge(
             at_fault = bearing_cos > _CONE_COS
             if not at_fault and not bearing_cos < -_CONE_COS:
                 at_fault = off_road[k, t] or _straddles_lanes(body, lanes)
-                x, y = _rear_axle(body)
+                x, y = advanced(body, -REAR_AXLE_TO_CENTER_M)[:2]
                 for ring in range(len(offsets) - 1):
                     at_fault = at_fault or ring_holds(points, offsets[ring], offsets[ring + 1], x, y)
             if at_fault:

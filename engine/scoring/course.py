@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from hardmile.engine.scene.compiled import kernel
 from hardmile.engine.scene.conventions import DEFAULT_SPEED_LIMIT_MPS
-from hardmile.engine.scene.polylines import Polylines, ring_holds
+from hardmile.engine.scene.polylines import Polylines
 
 from .areas import Area
 from .arguments import Rings, finite_array, indices, rings
-from .rectangles import HALF_LENGTH_M, HALF_WIDTH_M, corner, ego_rectangle, outline_distance
+from .rectangles import HALF_LENGTH_M, HALF_WIDTH_M, corner, ego_rectangle, ring_distance
 from .route import locate, offset_line, progress_along
 from .tracking import EGO_COLUMNS, HEADING, STATES, VX, VY, X, Y
 
@@ -178,9 +178,7 @@ def _traffic_lights(
                 if not red[lane, t] or outside_m > reach_m:
                     continue
                 body = (x, y, bodies[k, t, 2], bodies[k, t, 3], HALF_LENGTH_M, HALF_WIDTH_M)
-                if outline_distance(body, points, first, stop, 0.0) == 0.0 or ring_holds(
-                    points, first, stop, x, y
-                ):
+                if ring_distance(body, points, first, stop, 0.0) == 0.0:
                     scores[k] = 0.0
                     break
     return scores

@@ -13,7 +13,7 @@ from hardmile.engine.scene.conventions import FUTURE_STEPS, STEP_S
 from hardmile.engine.scene.tracks import Category
 
 from .arguments import indices, shaped_array
-from .rectangles import ego_rectangle, within
+from .rectangles import ego_rectangle, object_rectangle, within
 
 Types = Sequence[str] | Sequence[int] | np.ndarray
 
@@ -60,7 +60,7 @@ class Objects:
 
     def without_touching(self, ego: np.ndarray) -> Self:
         """Hides the objects that overlap the ego at step 0."""
-        touching = self.valid[:, 0] & _touching(ego, np.ascontiguousarray(self.boxes[:, 0]))
+        touching = self.valid[:, 0] & _touching(ego, self.boxes)
         return replace(self, valid=self.valid & ~touching[:, None])
 
 
@@ -70,7 +70,7 @@ def forecast(ego: np.ndarray, present: np.ndarray) -> Objects:
     distances_m = np.hypot(present[:, 0] - center[0], present[:, 1] - center[1])
     order = np.argsort(distances_m, kind="stable")
     nearest = present[order[distances_m[order] <= _FORECAST_RADIUS_M]]
-    kept = nearest[_within_counts(nearest) & ~_touching(ego, nearest)]
+    kept = nearest[_within_counts(nearest) & ~_touching(ego, nearest.reshape(-1, 1, 8))]
     valid = np.ones((len(kept), OBJECT_STEPS), np.bool_)
     return Objects(_extrapolate(kept), valid, np.ascontiguousarray(kept[:, 5:7]), kept[:, 7].astype(np.int64))
 
@@ -120,10 +120,7 @@ def _present(
 def _touching(ego: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     body, touching = ego_rectangle(ego[0], ego[1], ego[2]), np.zeros(len(boxes), np.bool_)
     for a in range(len(boxes)):
-        cos, sin = math.cos(boxes[a, 2]), math.sin(boxes[a, 2])
-        touching[a] = within(
-            body, (boxes[a, 0], boxes[a, 1], cos, sin, boxes[a, 3] / 2, boxes[a, 4] / 2), 0.0
-        )
+        touching[a] = within(body, object_rectangle(boxes, a, np.int64(0)), 0.0)  # type: ignore[arg-type]
     return touching
 
 

@@ -21,7 +21,7 @@ class Reference:
 
 
 class PdmClosed:
-    """Plans from the present alone. The two versions of NAVSIM rank the same proposals by their own scores."""
+    """Plans from the present alone. Each version of NAVSIM ranks the same proposals by its own score."""
 
     def __init__(self, course: Course, present: np.ndarray, red_now: np.ndarray) -> None:
         self._course, self._present, self._red_now = course, present, red_now

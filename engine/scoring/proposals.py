@@ -1,4 +1,4 @@
-"""PDM-Closed's proposals: the intelligent driver model (IDM) at five target speeds along each of three lines."""
+"""PDM-Closed's proposals: the intelligent driver model (IDM) at five speeds along each of three lines."""
 
 import math
 
@@ -13,11 +13,15 @@ from .objects import FORECAST_STRIDE, Objects
 from .rectangles import (
     HALF_LENGTH_M,
     HALF_WIDTH_M,
-    Rectangle,
+    advanced,
     distance,
     ego_rectangle,
+    load_rectangle,
+    object_rectangle,
     outline_distance,
+    ring_distance,
     segment_rectangle,
+    store_rectangle,
     within,
 )
 from .route import ARC, locate, offset_line, pose_at
@@ -35,26 +39,14 @@ _LOOKS = PLAN_STEPS // FORECAST_STRIDE  # the leader is chosen again at steps 2,
 def propose(course: Course, forecast: Objects, red_lanes: Polylines) -> np.ndarray:
     """(15, 41, 3) poses: the centreline from slow to fast, then 1 m to its right, then 1 m to its left."""
     ego, red = course.ego, (red_lanes.points, red_lanes.offsets)
-    proposals = []
+    targets_mps, proposals = _SPEED_SHARES * course.speed_limit_mps, []
     for line in (course.line, *(offset_line(course.centerline, left_m) for left_m in _OFFSETS_M)):
         start_m = locate(line, ego[X], ego[Y])[0]
         corridor = _corridor(line, start_m, start_m + course.speed_limit_mps * FUTURE_STEPS * STEP_S)
         object_arcs_m = _objects_in_the_way(line, corridor, forecast.boxes)
         red_arcs_m = _red_lanes_in_the_way(line, corridor, ego, *red)
-        targets_mps = _SPEED_SHARES * course.speed_limit_mps
-        proposals.append(
-            _follow(
-                line,
-                start_m,
-                ego[VX],
-                targets_mps,
-                forecast.boxes,
-                forecast.velocities,
-                object_arcs_m,
-                *red,
-                red_arcs_m,
-            )
-        )
+        objects = (forecast.boxes, forecast.velocities, object_arcs_m)
+        proposals.append(_follow(line, start_m, ego[VX], targets_mps, objects, (*red, red_arcs_m)))
     return np.concatenate(proposals)
 
 
@@ -64,43 +56,32 @@ def _corridor(line: np.ndarray, start_m: float, end_m: float) -> np.ndarray:
 
     Each row is a rectangle and the margin around it: the segments first, then the two ends.
     """
-    points, count = np.empty((len(line) + 3, 2)), 0
+    inside = 0
     for i in range(len(line)):
-        repeated = count > 0 and line[i, ARC] == line[i - 1, ARC]
-        if start_m <= line[i, ARC] <= end_m and not repeated:
-            points[count, 0], points[count, 1] = line[i, 0], line[i, 1]
+        inside += start_m <= line[i, ARC] <= end_m
+    points, count = np.empty((len(line) + 2, 2)), 0
+    for i in range(-1, len(line) + 1):
+        if 0 <= i < len(line):
+            x, y, wanted = line[i, 0], line[i, 1], start_m <= line[i, ARC] <= end_m
+        else:  # the span's own ends count only when it holds too few vertices
+            x, y, _ = pose_at(line, start_m if i < 0 else end_m)
+            wanted = inside < 2
+        if wanted and (count == 0 or math.hypot(x - points[count - 1, 0], y - points[count - 1, 1]) > 1e-4):
+            points[count, 0], points[count, 1] = x, y
             count += 1
-    if count < 2:  # too few vertices, so the span's own ends are added
-        points[1, 0], points[1, 1] = points[0, 0], points[0, 1]
-        points[0, 0], points[0, 1], _ = pose_at(line, start_m)
-        if count and not start_m < locate(line, points[1, 0], points[1, 1])[0] < min(end_m, line[-1, ARC]):
-            count = 0
-        points[count + 1, 0], points[count + 1, 1], _ = pose_at(line, end_m)
-        count += 2
 
-    rows = np.empty((count + 1, 7))
-    for row in range(count + 1):
-        i = 0 if row == count - 1 else min(row, count - 2)
-        x, y, cos, sin, half_m, _ = segment_rectangle(
-            points[i, 0], points[i, 1], points[i + 1, 0], points[i + 1, 1]
-        )
-        half_width_m = 0.0
-        if row >= count - 1:
-            outward_m = (half_m + HALF_WIDTH_M / 2) * (1.0 if row == count else -1.0)
-            x, y, half_m, half_width_m = (
-                x + outward_m * cos,
-                y + outward_m * sin,
-                HALF_WIDTH_M / 2,
-                HALF_WIDTH_M,
-            )
-        rows[row, 0], rows[row, 1], rows[row, 2], rows[row, 3] = x, y, cos, sin
-        rows[row, 4], rows[row, 5], rows[row, 6] = half_m, half_width_m, HALF_WIDTH_M - half_width_m
+    segments = max(count - 1, 1)
+    rows = np.empty((segments + 2, 7))
+    for i in range(segments):
+        j = min(i + 1, count - 1)
+        store_rectangle(rows, i, segment_rectangle(points[i, 0], points[i, 1], points[j, 0], points[j, 1]))
+        rows[i, 6] = HALF_WIDTH_M
+    for end in range(2):
+        x, y, cos, sin, half_m, _ = load_rectangle(rows, end * (segments - 1))
+        cap = (x, y, cos, sin, HALF_WIDTH_M / 2, HALF_WIDTH_M)
+        store_rectangle(rows, segments + end, advanced(cap, (2 * end - 1) * (half_m + HALF_WIDTH_M / 2)))
+        rows[segments + end, 6] = 0.0
     return rows
-
-
-@kernel
-def _rectangle(rows: np.ndarray, i: int) -> Rectangle:
-    return rows[i, 0], rows[i, 1], rows[i, 2], rows[i, 3], rows[i, 4], rows[i, 5]
 
 
 @kernel
@@ -111,9 +92,7 @@ def _objects_in_the_way(line: np.ndarray, corridor: np.ndarray, boxes: np.ndarra
         longest_m = max(longest_m, 2 * corridor[i, 4])
     arcs_m = np.empty((_LOOKS, len(boxes)))
     for a in range(len(boxes)):
-        cos, sin = math.cos(boxes[a, 0, 2]), math.sin(boxes[a, 0, 2])
-        half_length_m, half_width_m = boxes[a, 0, 3] / 2, boxes[a, 0, 4] / 2
-        reach_m = half_length_m + half_width_m + 2 * HALF_WIDTH_M + longest_m / 2
+        reach_m = (boxes[a, 0, 3] + boxes[a, 0, 4] + longest_m) / 2 + 2 * HALF_WIDTH_M
         step_m = math.hypot(boxes[a, 2, 0] - boxes[a, 0, 0], boxes[a, 2, 1] - boxes[a, 0, 1])
         clear_m = 0.0  # the object is known to be at least this far from the corridor
         for look in range(_LOOKS):
@@ -121,18 +100,15 @@ def _objects_in_the_way(line: np.ndarray, corridor: np.ndarray, boxes: np.ndarra
             if look and (step_m == 0.0 or clear_m > 0.0):
                 arcs_m[look, a] = arcs_m[look - 1, a]
                 continue
-            t = (look + 1) * FORECAST_STRIDE
-            other = (boxes[a, t, 0], boxes[a, t, 1], cos, sin, half_length_m, half_width_m)
+            other = object_rectangle(boxes, a, (look + 1) * FORECAST_STRIDE)
             arcs_m[look, a], clear_m, i = -np.inf, np.inf, 0
             while i < len(corridor):
-                beyond_m = (
-                    math.sqrt((other[0] - corridor[i, 0]) ** 2 + (other[1] - corridor[i, 1]) ** 2) - reach_m
-                )
-                part, margin_m = _rectangle(corridor, i), corridor[i, 6]
+                part, margin_m = load_rectangle(corridor, i), corridor[i, 6]
+                beyond_m = math.sqrt((other[0] - part[0]) ** 2 + (other[1] - part[1]) ** 2) - reach_m
                 if beyond_m <= 0.0 and within(part, other, margin_m) and distance(part, other) <= margin_m:
                     arcs_m[look, a], clear_m = locate(line, other[0], other[1])[0], 0.0
                     break
-                # Segments this near to a far one are far too: by half as much, at least.
+                # The next segments, up to half this distance along, are at least half as far.
                 skipped = int(min(max(beyond_m, 0.0) / (2 * longest_m), segments))
                 clear_m = min(clear_m, beyond_m / 2)
                 i = min(i + 1 + skipped, max(i + 1, segments))
@@ -153,20 +129,14 @@ def _red_lanes_in_the_way(
         ):
             continue
         for i in range(len(corridor)):
-            if _ring_distance(_rectangle(corridor, i), points, first, stop, corridor[i, 6]) <= corridor[i, 6]:
+            if (
+                ring_distance(load_rectangle(corridor, i), points, first, stop, corridor[i, 6])
+                <= corridor[i, 6]
+            ):
                 x, y = _centroid(points, first, stop)
                 arcs_m[lane] = locate(line, x, y)[0]
                 break
     return arcs_m
-
-
-@kernel
-def _ring_distance(a: Rectangle, points: np.ndarray, first: int, stop: int, limit_m: float) -> float:
-    return (
-        0.0
-        if ring_holds(points, first, stop, a[0], a[1])
-        else outline_distance(a, points, first, stop, limit_m)
-    )
 
 
 @kernel
@@ -196,13 +166,10 @@ def _follow(
     start_m: float,
     start_mps: float,
     targets_mps: np.ndarray,
-    boxes: np.ndarray,
-    velocities: np.ndarray,
-    object_arcs_m: np.ndarray,
-    red_points: np.ndarray,
-    red_offsets: np.ndarray,
-    red_arcs_m: np.ndarray,
+    objects: tuple[np.ndarray, np.ndarray, np.ndarray],
+    red_lanes: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> np.ndarray:
+    (boxes, velocities, object_arcs_m), (red_points, red_offsets, red_arcs_m) = objects, red_lanes
     count = len(targets_mps)
     poses, arcs_m, speeds_mps = np.empty((count, STATES, 3)), np.zeros(count), np.zeros(count)
     # Until step 2 the leader stands at arc length 0, so NAVSIM's proposals all begin by braking.
@@ -219,22 +186,17 @@ def _follow(
                 gap_m, nearest_mps, look = np.inf, leader_mps, t // FORECAST_STRIDE - 1
                 for a in range(len(boxes)):
                     if object_arcs_m[look, a] > arcs_m[p]:
-                        cos, sin = math.cos(boxes[a, t, 2]), math.sin(boxes[a, t, 2])
-                        other = (
-                            boxes[a, t, 0],
-                            boxes[a, t, 1],
-                            cos,
-                            sin,
-                            boxes[a, t, 3] / 2,
-                            boxes[a, t, 4] / 2,
-                        )
+                        other = object_rectangle(boxes, a, t)
                         apart_m = distance(body, other) if within(body, other, gap_m) else np.inf
                         if apart_m < gap_m:
                             speed_mps = math.hypot(velocities[a, 0], velocities[a, 1])
-                            gap_m, nearest_mps = apart_m, speed_mps * (cos * body[2] + sin * body[3])
+                            gap_m, nearest_mps = (
+                                apart_m,
+                                speed_mps * (other[2] * body[2] + other[3] * body[3]),
+                            )
                 for lane in range(len(red_arcs_m)):
                     if red_arcs_m[lane] > arcs_m[p]:
-                        apart_m = _ring_distance(
+                        apart_m = ring_distance(
                             body, red_points, red_offsets[lane], red_offsets[lane + 1], gap_m
                         )
                         if apart_m < gap_m:

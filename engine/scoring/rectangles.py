@@ -9,6 +9,7 @@ import numpy as np
 
 from hardmile.engine.scene.compiled import kernel
 from hardmile.engine.scene.conventions import EGO_LENGTH_M, EGO_WIDTH_M, REAR_AXLE_TO_CENTER_M
+from hardmile.engine.scene.polylines import ring_holds
 
 Rectangle = tuple[float, float, float, float, float, float]  # centre x, y, cos, sin, half length, half width
 
@@ -18,9 +19,30 @@ HALF_LENGTH_M, HALF_WIDTH_M = EGO_LENGTH_M / 2, EGO_WIDTH_M / 2
 @kernel
 def ego_rectangle(x: float, y: float, heading: float) -> Rectangle:
     """The ego's body, from the pose of its rear axle."""
-    cos, sin = math.cos(heading), math.sin(heading)
-    x, y = x + REAR_AXLE_TO_CENTER_M * cos, y + REAR_AXLE_TO_CENTER_M * sin
-    return x, y, cos, sin, HALF_LENGTH_M, HALF_WIDTH_M
+    at_axle = (x, y, math.cos(heading), math.sin(heading), HALF_LENGTH_M, HALF_WIDTH_M)
+    return advanced(at_axle, REAR_AXLE_TO_CENTER_M)
+
+
+@kernel
+def object_rectangle(boxes: np.ndarray, a: int, t: int) -> Rectangle:
+    """One of boxes (A, T, 5)."""
+    cos, sin = math.cos(boxes[a, t, 2]), math.sin(boxes[a, t, 2])
+    return boxes[a, t, 0], boxes[a, t, 1], cos, sin, boxes[a, t, 3] / 2, boxes[a, t, 4] / 2
+
+
+@kernel
+def load_rectangle(rows: np.ndarray, i: int) -> Rectangle:
+    return rows[i, 0], rows[i, 1], rows[i, 2], rows[i, 3], rows[i, 4], rows[i, 5]
+
+
+@kernel
+def store_rectangle(rows: np.ndarray, i: int, a: Rectangle) -> None:
+    rows[i, 0], rows[i, 1], rows[i, 2], rows[i, 3], rows[i, 4], rows[i, 5] = a
+
+
+@kernel
+def advanced(a: Rectangle, forward_m: float) -> Rectangle:
+    return a[0] + forward_m * a[2], a[1] + forward_m * a[3], a[2], a[3], a[4], a[5]
 
 
 @kernel
@@ -72,7 +94,7 @@ def distance(a: Rectangle, b: Rectangle) -> float:
 
 @kernel
 def outline_distance(a: Rectangle, points: np.ndarray, first: int, stop: int, limit_m: float) -> float:
-    """The distance to the edges of the ring points[first:stop]. Exact up to the limit, and above it beyond."""
+    """The distance to the edges of the ring points[first:stop]. It is exact only up to the limit."""
     least, previous = np.inf, stop - 1
     for i in range(first, stop):
         edge = segment_rectangle(points[previous, 0], points[previous, 1], points[i, 0], points[i, 1])
@@ -80,3 +102,11 @@ def outline_distance(a: Rectangle, points: np.ndarray, first: int, stop: int, li
             least = min(least, distance(edge, a))
         previous = i
     return least
+
+
+@kernel
+def ring_distance(a: Rectangle, points: np.ndarray, first: int, stop: int, limit_m: float) -> float:
+    """The same, but 0 anywhere inside the ring."""
+    if ring_holds(points, first, stop, a[0], a[1]):
+        return 0.0
+    return outline_distance(a, points, first, stop, limit_m)

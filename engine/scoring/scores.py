@@ -57,7 +57,7 @@ class ExtendedScores(_SharedScores):
     def forgiving(self, human: Self) -> Self:
         """The human filter: whatever the one logged plan fails outright counts as passed."""
         names = [name for name in ("nc", "dac", "ddc", "tlc", "ttc", "lk") if getattr(human, name)[0] == 0]
-        return replace(self, **dict.fromkeys(names, np.ones(len(self.nc))))  # type: ignore[arg-type]
+        return replace(self, **dict.fromkeys(names, np.ones(len(self.nc))))
 
 
 def pdm_scores(course: Course, drives: Drives, objects: Objects, rival_m: float | None) -> Scores:
@@ -112,7 +112,7 @@ def _progress_share(progress_m: np.ndarray, earned_m: np.ndarray, rival_m: float
 
 
 def two_stage_score(first: float, end: ArrayLike, follow_ups: ArrayLike, starts: ArrayLike) -> float:
-    """A first-stage score times the mean of follow-up scores (N,) whose starts (N, 2) are near its end (2,)."""
+    """A first-stage score times the mean of follow-up scores (N,) that start (N, 2) near its end (2,)."""
     points = finite_array("starts", starts, "N", 2)
     if not len(points):
         raise ValueError("starts is empty, but a two-stage score needs at least one follow-up")
