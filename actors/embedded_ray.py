@@ -1,0 +1,61 @@
+"""A Ray instance inside this process, which never reaches beyond the loopback interface."""
+
+import logging
+import os
+import secrets
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+_TOKEN = secrets.token_hex(32)  # Ray reads it once a process
+_CLOSED_PORT = "http://127.0.0.1:9"
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def embedded_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[None]:
+    """Starts Ray and ends it afterwards. If this process is already connected to Ray, that one is used."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield
+        return
+    private = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback, on Linux too
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": _TOKEN,
+    }
+    # Ray asks cloud metadata servers where it runs, even with statistics off. These end at a closed port.
+    proxies = {"http_proxy": _CLOSED_PORT, "no_proxy": "localhost,127.0.0.1"}
+    users_proxies = {name: os.environ.get(name, os.environ.get(name.upper(), "")) for name in proxies}
+    with _environment(private):
+        import ray
+        from ray._private import ray_constants
+
+        # Read from the environment at import, which the caller may have done earlier.
+        ray_constants.ENABLE_RAY_CLUSTER = False
+        try:
+            with _environment(proxies):
+                ray.init(
+                    address="local",
+                    num_cpus=cpus,
+                    num_gpus=gpus,
+                    include_dashboard=False,
+                    logging_level=logging.ERROR,
+                    runtime_env={"env_vars": users_proxies},
+                )
+            yield
+        finally:
+            ray.shutdown()

@@ -1,0 +1,1 @@
+"""Mining, edits, the expert and the gates."""

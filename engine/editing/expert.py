@@ -1,0 +1,201 @@
+"""The expert: many candidate plans, scored against a draft of the future, the best few kept."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hardmile.engine.scene.conventions import EGO_LENGTH_M, EGO_WIDTH_M, PLAN_STEPS, POSE_STRIDE, STEP_S
+from hardmile.engine.scene.geometry import invert, transform
+from hardmile.engine.scene.lane_graph import LEFT, RIGHT, LaneGraph
+from hardmile.engine.scene.paths import make_path, pose_beside, project, project_poses
+from hardmile.engine.scene.road_map import Light, Mark, Sign
+from hardmile.engine.scene.snapshot import NOW, Snapshot, as_stored
+from hardmile.engine.scoring import PdmScorer
+
+from .diagnosis import FRONT_FROM_REAR_AXLE_M
+from .label_gates import broken_rule, clearances_m, scores_well
+from .plan_search import drive, obstacles_on, sidestep
+
+# First and second acceleration, time gap, keyframes of look-ahead.
+_FEW_STYLES = np.array(
+    [(1.2, 0.8, 1.0, 2), (0.0, 0.0, 1.0, 2), (-1.0, 0.5, 0.6, 1), (-2.2, 0.0, 0.6, 1)], float
+)
+_MANY_STYLES = np.array(
+    [
+        *_FEW_STYLES,
+        *[(a, 0.7 * a, 1.4, look) for a in (0.5, 1.5) for look in (2, 5)],
+        *[(a, a, 0.4, 0) for a in (1.8, 0.8, 0.0, -0.7, -1.4, -2.1, -2.8, -3.6)],
+        *[(a, 1.0, 1.0, 4) for a in (-0.6, -1.6, -2.6, -3.4)],
+    ]
+)
+# What each kind of path costs; one point of PDMS is worth 0.06.
+_MANEUVER_COSTS = {"follow": 0.0, "nudge": 0.3, "lane_change": 0.7, "bypass": 1.0}
+_SOLID = (Mark.SOLID_WHITE, Mark.SOLID_YELLOW)
+_WANTED_CLEARANCE_M = 0.8
+_LIMIT_MARGIN = 0.97  # the tracker overshoots a little
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    plan: np.ndarray  # (8, 3)
+    tracked: np.ndarray  # (41, 4) rear-axle x, y, heading, speed
+    maneuver: str
+
+
+@dataclass(frozen=True, eq=False)
+class Guidance:
+    """What the log and the draft suggest, in the world frame."""
+
+    way: np.ndarray  # the path that the ego was taking
+    drafted_plan: np.ndarray  # (8, 3) the traffic model's own motion for the ego, in the ego frame
+    wait: (
+        tuple[np.ndarray, int] | None
+    )  # where the human's front waited before a junction, and until which step
+
+
+def search(
+    snapshot: Snapshot, scorer: PdmScorer, lanes: LaneGraph, guidance: Guidance, most: int
+) -> list[Candidate] | str:
+    """Up to `most` different plans that pass the gates against the draft, best first; or why none does."""
+    agents, ego = snapshot.agents, snapshot.ego_history[-1]
+    ego_from_world = invert(snapshot.world_from_ego)
+    limits, stops = _limits_and_stops(snapshot, guidance, ego_from_world)
+    plan_sets, maneuvers = [guidance.drafted_plan[None]], ["follow"]
+    for maneuver, path, obstacles, styles in _paths(snapshot, lanes, transform(ego_from_world, guidance.way)):
+        plan_sets.append(drive(path, ego, styles, obstacles, limits, stops))
+        maneuvers += [maneuver] * len(styles)
+    plans = as_stored(np.concatenate(plan_sets))
+    scores = scorer.score(plans)
+    good = np.flatnonzero(scores_well(scores))
+    if not len(good):
+        return "no plan scores well enough"
+
+    # Followers in the draft react to the drafted ego; they will react to the label instead.
+    minded = ~((agents.poses[:, NOW, 0] < 0) & (np.abs(agents.poses[:, NOW, 1]) < 2.0) & agents.valid[:, NOW])
+    states = scores.states[good]
+    costs = 6.0 * (1.0 - scores.pdms[good]) - 0.04 * scores.progress_m[good] + _roughness(plans[good], ego)
+    costs += [_MANEUVER_COSTS[maneuvers[k]] for k in good]
+    costs += 2.5 * np.maximum(_WANTED_CLEARANCE_M - clearances_m(snapshot, states, minded), 0.0)
+
+    found: list[Candidate] = []
+    broken: Counter[str] = Counter()
+    for k in good[np.argsort(costs, kind="stable")]:
+        if any(np.abs(plans[k, :, :2] - other.plan[:, :2]).max() < 1.0 for other in found):
+            continue
+        rule = broken_rule(snapshot, plans[k], scores.states[k], minded, maneuvers[k] == "bypass")
+        if rule or _passes_a_stop(snapshot, scores.states[k], stops):
+            broken[rule or "no_stop"] += 1
+            continue
+        found.append(Candidate(plans[k], scores.states[k, :, :4], maneuvers[k]))
+        if len(found) == most:
+            break
+    return found or f"every plan that scores well breaks a rule, most often {broken.most_common(1)[0][0]}"
+
+
+def _roughness(plans: np.ndarray, ego: np.ndarray) -> np.ndarray:
+    interval_s = POSE_STRIDE * STEP_S
+    before = np.broadcast_to([[-ego[3] * interval_s, 0.0], [0.0, 0.0]], (len(plans), 2, 2))
+    accelerations = np.diff(np.concatenate([before, plans[..., :2]], axis=1), 2, axis=1) / interval_s**2
+    jerks = np.diff(accelerations, axis=1) / interval_s
+    return 0.12 * (accelerations**2).sum(axis=2).mean(axis=1) + 0.06 * (jerks**2).sum(axis=2).mean(axis=1)
+
+
+def _paths(
+    snapshot: Snapshot, lanes: LaneGraph, way: np.ndarray
+) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
+    """Each maneuver's path, what stands in it, and the styles in which to drive it."""
+    agents, speed_mps = snapshot.agents, max(snapshot.ego_history[-1, 3], 0.0)
+    length_m, blend_m = 30.0 + 5.0 * speed_mps, max(2.0 * speed_mps, 8.0)
+    way = make_path(way)
+
+    def along(reference: np.ndarray, *moves: tuple[float, float, float]) -> tuple[np.ndarray, np.ndarray]:
+        path = make_path(sidestep(reference, length_m, np.array(moves)))
+        return path, obstacles_on(path, agents.poses, agents.velocities, agents.sizes_m, agents.valid)
+
+    path, obstacles = along(way, (0.0, blend_m, 0.0))
+    yield "follow", path, obstacles, _MANY_STYLES
+    if abs(project(snapshot.route.path, 0.0, 0.0)[1]) < 1.5:
+        yield "follow", *along(snapshot.route.path, (0.0, blend_m, 0.0)), _FEW_STYLES
+    for left_m in (0.7, -0.7):
+        yield "nudge", *along(way, (0.0, blend_m, left_m)), _FEW_STYLES
+
+    # Leaving the lane needs a reason: something slow in the way for the whole plan.
+    slow = obstacles[
+        (obstacles[:, 1] == PLAN_STEPS // POSE_STRIDE) & (obstacles[:, 4] < 0.7 * speed_mps + 0.5)
+    ]
+    here = lanes.lanes_at(snapshot.world_from_ego)
+    if not len(slow) or not here or lanes.map.in_intersection[here[0]]:
+        return
+    agent, _, near_m, far_m, _ = slow[slow[:, 2].argmin()]
+    room_m = near_m - FRONT_FROM_REAR_AXLE_M + 2.0
+    for side, sign in ((LEFT, 1.0), (RIGHT, -1.0)):
+        if (beside := lanes.neighbor(here[0], side)) is not None:
+            if lanes.map.marks[here[0], side] not in _SOLID:
+                left_m = -project(lanes.paths[beside], *snapshot.world_from_ego[:2])[1]
+                span_m = float(np.clip(room_m, 1.2 * blend_m, 2.0 * blend_m))
+                yield "lane_change", *along(way, (0.0, span_m, left_m)), _FEW_STYLES
+        elif _blocks_for_good(snapshot, int(agent), obstacles, path):
+            blocker_left_m = project(path, *agents.poses[int(agent), NOW, :2])[1]
+            width_m = (
+                agents.sizes_m[int(agent), :2].max() if far_m - near_m < 1 else agents.sizes_m[int(agent), 1]
+            )
+            left_m = blocker_left_m + sign * ((width_m + EGO_WIDTH_M) / 2 + _WANTED_CLEARANCE_M)
+            out_m, back_m = max(room_m, 8.0), max(far_m + EGO_LENGTH_M / 2, room_m + 1.0, 9.0)
+            yield (
+                "bypass",
+                *along(way, (0.0, out_m, left_m), (back_m, back_m + 1.5 * blend_m, 0.0)),
+                _FEW_STYLES,
+            )
+
+
+def _blocks_for_good(snapshot: Snapshot, agent: int, obstacles: np.ndarray, path: np.ndarray) -> bool:
+    """Whether an agent has stood all along, away from any junction or queue."""
+    agents = snapshot.agents
+    if not agents.valid[agent].all() or agents.speeds(agent).max() > 0.3:
+        return False
+    others = obstacles[(obstacles[:, 0] != agent) & (agents.sizes_m[obstacles[:, 0].astype(int), 0] > 3.0)]
+    s = project(path, *agents.poses[agent, NOW, :2])[0]
+    nearby = np.array([pose_beside(path, s + ahead_m) for ahead_m in range(-10, 25, 5)])
+    return not (np.abs(others[:, 2] - s) < 15.0).any() and not snapshot.map.intersections.covers(nearby).any()
+
+
+def _limits_and_stops(
+    snapshot: Snapshot, guidance: Guidance, ego_from_world: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Speed limits and stop lines, by distance along the route, in the form that `drive` takes."""
+    road, route, lights = snapshot.map, snapshot.route, snapshot.lights
+    starts = np.zeros((len(route.lanes), 3))
+    starts[:, :2] = road.centerlines.points[road.centerlines.offsets[route.lanes]]
+    now_m = project(route.path, 0.0, 0.0)[0]
+    limits, stops = [(-np.inf, route.speed_limit_mps * _LIMIT_MARGIN)], []
+    for lane, ahead_m in zip(
+        route.lanes.tolist(), project_poses(route.path, starts)[:, 0] - now_m, strict=True
+    ):
+        if ahead_m > 0 and not np.isnan(road.speed_limits_mps[lane]):
+            limits.append((ahead_m - FRONT_FROM_REAR_AXLE_M, road.speed_limits_mps[lane] * _LIMIT_MARGIN))
+        gap_m = ahead_m - FRONT_FROM_REAR_AXLE_M
+        if gap_m < -0.5:
+            continue
+        red = np.flatnonzero((lights.states[lights.lanes == lane, NOW:] == Light.RED).any(axis=0))
+        if len(red):
+            stops.append((ahead_m, red[0], red[-1] + 1))
+        has_stopped = gap_m < 4.0 and snapshot.ego_history[:, 3].min() < 0.7
+        if road.signs[lane] == Sign.STOP and not has_stopped:
+            stops.append((ahead_m, 0, PLAN_STEPS + 1))
+    if guidance.wait is not None:
+        front, until = guidance.wait
+        stops.append((project(route.path, *transform(ego_from_world, front[:2]))[0] - now_m + 1.0, 0, until))
+    return np.array(limits, float), np.array(stops, float).reshape(-1, 3)
+
+
+def _passes_a_stop(snapshot: Snapshot, states: np.ndarray, stops: np.ndarray) -> bool:
+    """Whether the front gets over a line that holds from the start."""
+    if not len(stops):
+        return False
+    along_m = project_poses(snapshot.route.path, states)[:, 0]
+    front_m = along_m - along_m[0] + FRONT_FROM_REAR_AXLE_M
+    return any(
+        since == 0 and front_m[: int(until)].max(initial=0.0) > line_m + 0.5 for line_m, since, until in stops
+    )

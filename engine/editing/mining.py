@@ -1,0 +1,112 @@
+"""Scores a planner on logged windows, and on the samples made from them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from hardmile.engine.logs import read_sensor_frames
+from hardmile.engine.planners import CheckedPlanner, Declaration, PlannerError
+from hardmile.engine.scene.conventions import POSE_STRIDE
+from hardmile.engine.scene.scene import Scene
+from hardmile.engine.scene.sensors import SensorFrames
+from hardmile.engine.scene.snapshot import Snapshot
+from hardmile.engine.scoring import PdmScorer
+from hardmile.engine.shards import FailureRow
+from hardmile.engine.storage import BadInput
+
+from .diagnosis import Diagnosis, Failure, diagnose, fails, sub_scores
+from .unit import ScoredPlan, Seed, Unit
+from .windows import Window, logged_snapshot, tracked_windows
+
+
+def mine(
+    unit: Unit, scene: Scene, planner: CheckedPlanner, batch_size: int, stand_ins: bool, seed: int
+) -> None:
+    """Gives the Unit a seed for every window that the human drives well, and a row for each failure."""
+    declared, counts = planner.declared, unit.record.counts
+    _check_sensors(unit, scene, declared)
+    windows = _well_driven(scene, stand_ins and not declared.sensors, counts)
+    while batch := list(islice(windows, batch_size)):
+        observations = [
+            snapshot.observation(_logged_frames(scene, window, declared)) for window, snapshot, *_ in batch
+        ]
+        plans = planner.plan(observations, seed, scene.id, batch[0][0])
+        for (window, snapshot, scorer, logged_plan), plan in zip(batch, plans, strict=True):
+            if isinstance(plan, PlannerError):
+                unit.reject("mine", "planner_error", plan.cause, window)
+                continue
+            counts["windows_planned"] += 1
+            scored, diagnosis = _judge(snapshot, scorer, plan)
+            unit.seeds.append(Seed(window, diagnosis))
+            if diagnosis.kind is not Failure.NONE:
+                unit.record.failure_kinds[diagnosis.kind.value] += 1
+                unit.failures.append(
+                    FailureRow(
+                        scene.id,
+                        scene.tracks.ids[window.ego],
+                        window.step,
+                        diagnosis.kind.value,
+                        diagnosis.agent,
+                        scored.pdms,
+                        scored.scores,
+                        plan,
+                        logged_plan,
+                    )
+                )
+
+
+def probe(unit: Unit, planner: CheckedPlanner, batch_size: int, seed: int) -> None:
+    """Records what the planner does on each variant, and drops those for which it gives no plan."""
+    for first in range(0, len(unit.variants), batch_size):
+        batch = unit.variants[first : first + batch_size]
+        observations = [v.snapshot.observation(_declared_frames(v.frames, planner.declared)) for v in batch]
+        for variant, plan in zip(batch, planner.plan(observations, seed, batch[0].id), strict=True):
+            if isinstance(plan, PlannerError):
+                unit.reject("probe", "planner_error", plan.cause, variant.seed.window, edit=variant.edit.name)
+            else:
+                variant.probe = _judge(variant.snapshot, PdmScorer(**variant.snapshot.scoring_scene()), plan)
+    unit.variants = [variant for variant in unit.variants if variant.probe]
+
+
+def _judge(snapshot: Snapshot, scorer: PdmScorer, plan: np.ndarray) -> tuple[ScoredPlan, Diagnosis]:
+    scores = scorer.score(plan[None])
+    return ScoredPlan(plan, float(scores.pdms[0]), sub_scores(scores, 0)), diagnose(snapshot, scores, 0)
+
+
+def _well_driven(
+    scene: Scene, stand_ins: bool, counts: Counter[str]
+) -> Iterator[tuple[Window, Snapshot, PdmScorer, np.ndarray]]:
+    for window in tracked_windows(scene, stand_ins):
+        if (logged := logged_snapshot(scene, window)) is None:
+            continue
+        snapshot, logged_plan = logged
+        scorer = PdmScorer(**snapshot.scoring_scene())
+        counts["windows"] += 1
+        if fails(scorer.score(logged_plan[None]), 0):
+            counts["windows_human_fails"] += 1
+        else:
+            yield window, snapshot, scorer, logged_plan
+
+
+def _check_sensors(unit: Unit, scene: Scene, declared: Declaration) -> None:
+    logged = {file.sensor for file in scene.sensors.files} if scene.sensors else set()
+    if missing := sorted(set(declared.sensors) - logged):
+        cause = f"the planner needs {', '.join(missing)}; this log has {', '.join(sorted(logged)) or 'no sensor files'}"
+        raise BadInput(unit.entry.file, cause, "missing_sensor")
+
+
+def _logged_frames(scene: Scene, window: Window, declared: Declaration) -> SensorFrames | None:
+    if not declared.sensors:
+        return None
+    steps = [window.step - POSE_STRIDE * back for back in reversed(range(declared.sensor_frames))]
+    return read_sensor_frames(scene, steps, window.step, declared.sensors)
+
+
+def _declared_frames(frames: SensorFrames, declared: Declaration) -> SensorFrames:
+    times_s = sorted({frame.time_s for frame in frames.cameras})[-declared.sensor_frames :]
+    return SensorFrames(
+        tuple(f for f in frames.cameras if f.camera.name in declared.sensors and f.time_s in times_s),
+        tuple(f for f in frames.lidars if f.lidar.name in declared.sensors and f.time_s in times_s),
+    )

@@ -1,0 +1,156 @@
+"""Whether an edited scene could have happened. What the log itself holds is not held against an edit."""
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+
+from hardmile.engine.scene.compiled import kernel
+from hardmile.engine.scene.constraints import Lifecycle
+from hardmile.engine.scene.conventions import HISTORY_STEPS, STEP_S
+from hardmile.engine.scene.geometry import box_at, box_separation, wrap_angle
+from hardmile.engine.scene.road_map import RoadMap
+from hardmile.engine.scene.tracks import Category, Tracks
+
+from .unit import Edit, Refusal
+from .visibility import in_view
+
+_MOST_JUMP_M = 0.3  # in one step, beyond what the velocity explains
+_MOST_ACCELERATION_MPS2 = 12.0
+_MOST_YAW_RATE_RADPS = 2.0
+_MAP_EDGE_M = 3.0
+
+
+def implausible(
+    road_map: RoadMap, log: Tracks, rollout: Tracks, ego: int, edit: Edit, present: int
+) -> Refusal | None:
+    """The first thing wrong with a rollout, if any. `log` holds the same steps."""
+    ids = rollout.ids
+    edited = [ids.index(agent) for agent in edit.agents]
+    for constraint in edit.constraints:
+        agent, step = ids.index(constraint.agent), constraint.steps[0]
+        if step > present - HISTORY_STEPS and step < rollout.steps:
+            if constraint.lifecycle is Lifecycle.ENTER and in_view(rollout, ego, agent, step):
+                return Refusal("entry_in_view", f"{constraint.agent} appears in plain view")
+            if constraint.lifecycle is Lifecycle.EXIT and in_view(rollout, ego, agent, step - 1):
+                return Refusal("exit_in_view", f"{constraint.agent} vanishes in plain view")
+
+    changed = _changed(log.poses, log.valid, rollout.poses, rollout.valid)
+    is_vehicle = rollout.categories == Category.VEHICLE
+    agent, step = _first_jump(rollout.poses, rollout.velocities, rollout.valid, changed, is_vehicle, ego)
+    if agent >= 0:
+        return Refusal("teleport", f"{ids[agent]} jumps at step {step}")
+
+    strict = np.zeros(len(rollout), bool)
+    strict[[ego, *edited]] = True
+    changed[ego, present - HISTORY_STEPS :] = True  # its body is not the logged vehicle's
+    a, b = _first_overlap(
+        rollout.poses, rollout.sizes_m, rollout.valid, changed, strict, log.poses, log.valid
+    )
+    if a >= 0:
+        return Refusal("ego_contact" if ego in (a, b) else "overlap", f"{ids[a]} touches {ids[b]}")
+
+    changed[ego, present:] = False  # the score judges the label
+    for agent in np.flatnonzero(changed.any(axis=1) & is_vehicle).tolist():
+        if _leaves_road(road_map, log, rollout, agent, changed[agent], edited):
+            return Refusal("leaves_road", f"{ids[agent]} leaves the road")
+    return None
+
+
+def _leaves_road(
+    road_map: RoadMap, log: Tracks, rollout: Tracks, agent: int, changed: np.ndarray, edited: Collection[int]
+) -> bool:
+    on_road = road_map.on_road(rollout.poses[agent, changed])
+    if on_road.all():
+        return False
+    if agent >= len(log):
+        return True
+    if agent in edited:
+        # One that was parked off the mapped road may join it, and must then stay.
+        return not on_road[-1] or not on_road[on_road.argmax() :].all()
+    # A reacting agent keeps to its logged way, mapped or not. Past the log's end it may leave the map.
+    off_road = rollout.poses[agent, changed & log.valid[agent]][~on_road[log.valid[agent, changed]], :2]
+    logged = log.poses[agent, log.valid[agent], :2]
+    return bool(len(off_road)) and np.hypot(*(off_road[:, None] - logged).T).min(axis=0).max() > _MAP_EDGE_M
+
+
+@kernel
+def _changed(
+    log_poses: np.ndarray, log_valid: np.ndarray, poses: np.ndarray, valid: np.ndarray
+) -> np.ndarray:
+    """(A, T): where an agent is present, and not as in the log."""
+    changed = valid.copy()
+    for agent in range(len(log_poses)):
+        for t in range(poses.shape[1]):
+            if log_valid[agent, t]:
+                changed[agent, t] &= (
+                    poses[agent, t, 0] != log_poses[agent, t, 0]
+                    or poses[agent, t, 1] != log_poses[agent, t, 1]
+                )
+    return changed
+
+
+@kernel
+def _first_jump(
+    poses: np.ndarray,
+    velocities: np.ndarray,
+    valid: np.ndarray,
+    changed: np.ndarray,
+    is_vehicle: np.ndarray,
+    ego: int,
+) -> tuple[int, int]:
+    for agent in range(len(poses)):
+        for t in range(1, poses.shape[1]):
+            if not (changed[agent, t] and valid[agent, t - 1]):
+                continue
+            before, now = velocities[agent, t - 1], velocities[agent, t]
+            dx = poses[agent, t, 0] - poses[agent, t - 1, 0] - (before[0] + now[0]) * STEP_S / 2
+            dy = poses[agent, t, 1] - poses[agent, t - 1, 1] - (before[1] + now[1]) * STEP_S / 2
+            if math.hypot(dx, dy) > _MOST_JUMP_M:
+                return agent, t
+            # A logged velocity may be noise, and so may the ego's up to its label.
+            if not changed[agent, t - 1] or agent == ego:
+                continue
+            if math.hypot(now[0] - before[0], now[1] - before[1]) > _MOST_ACCELERATION_MPS2 * STEP_S:
+                return agent, t
+            turned_rad = abs(wrap_angle(poses[agent, t, 2] - poses[agent, t - 1, 2]))
+            if is_vehicle[agent] and turned_rad > _MOST_YAW_RATE_RADPS * STEP_S:
+                return agent, t
+    return -1, -1
+
+
+@kernel
+def _touch(poses: np.ndarray, sizes_m: np.ndarray, a: int, b: int, t: int) -> bool:
+    reach_m = (sizes_m[a, 0] + sizes_m[a, 1] + sizes_m[b, 0] + sizes_m[b, 1]) / 2
+    if abs(poses[a, t, 0] - poses[b, t, 0]) > reach_m or abs(poses[a, t, 1] - poses[b, t, 1]) > reach_m:
+        return False
+    return box_separation(box_at(poses, sizes_m, a, t), box_at(poses, sizes_m, b, t)) <= 0
+
+
+@kernel
+def _first_overlap(
+    poses: np.ndarray,
+    sizes_m: np.ndarray,
+    valid: np.ndarray,
+    changed: np.ndarray,
+    strict: np.ndarray,
+    log_poses: np.ndarray,
+    log_valid: np.ndarray,
+) -> tuple[int, int]:
+    """A pair that touches where one has changed. Unless one is `strict`, pairs that touch in the log may."""
+    for a in range(len(poses)):
+        if not changed[a].any():
+            continue
+        for b in range(len(poses)):
+            touches = False
+            for t in range(poses.shape[1]):
+                touches = touches or (
+                    changed[a, t] and valid[b, t] and a != b and _touch(poses, sizes_m, a, b, t)
+                )
+            if touches and not (strict[a] or strict[b]):
+                for t in range(poses.shape[1]):
+                    if log_valid[a, t] and log_valid[b, t] and _touch(log_poses, sizes_m, a, b, t):
+                        touches = False
+            if touches:
+                return a, b
+    return -1, -1

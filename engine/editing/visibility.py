@@ -1,0 +1,43 @@
+"""Who the ego can see."""
+
+import math
+
+import numpy as np
+
+from hardmile.engine.scene.compiled import kernel
+from hardmile.engine.scene.geometry import box_at, box_separation
+from hardmile.engine.scene.tracks import Tracks
+
+_SIGHT_M = 80.0
+_BLOCKING_HEIGHT_M = 1.3
+_BLOCKING_WIDTH_M = 1.2
+
+
+def in_view(tracks: Tracks, ego: int, agent: int, step: int) -> bool:
+    """Whether the agent is in range, with a clear line from the ego to its centre or to a corner."""
+    return bool(tracks.valid[agent, step]) and _in_view(
+        tracks.poses, tracks.sizes_m, tracks.valid, ego, agent, step
+    )
+
+
+@kernel
+def _in_view(
+    poses: np.ndarray, sizes_m: np.ndarray, valid: np.ndarray, ego: int, agent: int, step: int
+) -> bool:
+    eye_x, eye_y = poses[ego, step, 0], poses[ego, step, 1]
+    x, y, heading, length_m, width_m = box_at(poses, sizes_m, agent, step)
+    if math.hypot(x - eye_x, y - eye_y) > _SIGHT_M:
+        return False
+    cos, sin = math.cos(heading), math.sin(heading)
+    for along, across in ((0.0, 0.0), (0.5, 0.5), (0.5, -0.5), (-0.5, 0.5), (-0.5, -0.5)):
+        dx = x + along * length_m * cos - across * width_m * sin - eye_x
+        dy = y + along * length_m * sin + across * width_m * cos - eye_y
+        ray = (eye_x + dx / 2, eye_y + dy / 2, math.atan2(dy, dx), math.hypot(dx, dy), 0.0)
+        for other in range(len(poses)):
+            blocks = sizes_m[other, 2] > _BLOCKING_HEIGHT_M and sizes_m[other, 1] > _BLOCKING_WIDTH_M
+            present = valid[other, step] and other != ego and other != agent
+            if blocks and present and box_separation(ray, box_at(poses, sizes_m, other, step)) < 0:
+                break
+        else:
+            return True
+    return False

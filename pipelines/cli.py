@@ -1,0 +1,75 @@
+"""The `hardmile` command. It imports a job only when asked to run it, so that --help is quick."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+_VERBS = {
+    "demo": ("[out=DIR]", "generate samples in a made-up town; needs no download"),
+    "ingest": ("logs=PATH out=DIR", "convert logs of any format to the scene store"),
+    "mine": ("logs=PATH planner=NAME out=DIR", "list and diagnose a planner's failures"),
+    "generate": (
+        "logs=PATH planner=NAME out=DIR",
+        "turn a planner's failures into verified training samples",
+    ),
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    from . import config
+
+    parser = argparse.ArgumentParser(
+        prog="hardmile", description="Turns a driving planner's failures into verified training data."
+    )
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="JOB")
+    for verb, (usage, summary) in _VERBS.items():
+        job = verbs.add_parser(
+            verb,
+            help=summary,
+            usage=f"hardmile {verb} {usage} [KEY=VALUE ...]",
+            description=summary,
+            epilog="keys, with their defaults:\n"
+            + config.describe(getattr(config, f"{verb.title()}Config")()),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        job.add_argument("settings", nargs="*", help=argparse.SUPPRESS)
+    return parser
+
+
+def _settings(words: Sequence[str]) -> dict[str, Any]:
+    import yaml
+
+    from hardmile.engine.storage.errors import HardmileError
+
+    settings: dict[str, Any] = {}
+    for word in words:
+        key, is_pair, value = word.partition("=")
+        if not is_pair or key.startswith("-"):
+            raise HardmileError(f"expected KEY=VALUE, found {word!r}; quote a value that has spaces")
+        if key in settings:
+            raise HardmileError(f"{key}= is given twice")
+        try:
+            # A planner's own arguments have no declared type to be converted to.
+            untyped = key.startswith("planner.args.") or value == "null"
+            settings[key] = yaml.safe_load(value) if untyped else value
+        except yaml.YAMLError:
+            raise HardmileError(f"{word}: not a YAML value; put text in quotes") from None
+    return settings
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments, unknown = _parser().parse_known_args(argv)
+    from hardmile.engine.storage.errors import HardmileError
+
+    try:
+        settings = _settings([*unknown, *arguments.settings])
+        getattr(importlib.import_module(f"{__package__}.{arguments.verb}"), arguments.verb)(**settings)
+    except (HardmileError, OSError) as error:
+        print(f"hardmile: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("hardmile: interrupted; the same command resumes the run", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,120 @@
+"""Every setting of every job, typed. docs/configuration.md describes them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+MISSING: Any = "???"  # OmegaConf's mark for a value that the user must give
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested keys as dotted ones."""
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def describe(defaults: Any) -> str:
+    shown = {MISSING: "(required)", None: "null"}
+    pairs = ((key.removesuffix(".name"), value) for key, value in flatten(asdict(defaults)) if value != "")
+    return "\n".join(
+        f"  {key}={value if isinstance(value, list) else shown.get(value, value)}" for key, value in pairs
+    )
+
+
+def _at_least(value: float, least: float, key: str) -> None:
+    if not value >= least:
+        raise ValueError(f"{key}={value} must be at least {least}")
+
+
+@dataclass
+class PlannerConfig:
+    name: str = MISSING
+    args: dict[str, Any] = field(default_factory=dict)
+    batch_size: int = 32
+    gpus: float = 0.0
+
+    def __post_init__(self) -> None:
+        _at_least(self.batch_size, 1, "planner.batch_size")
+        _at_least(self.gpus, 0, "planner.gpus")
+
+
+@dataclass
+class TrafficConfig:
+    name: str = "rules"
+
+
+@dataclass
+class RendererConfig:
+    name: str = "auto"
+    width: int = 400
+    frames: int = 1
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.frames <= 4:
+            raise ValueError(f"renderer.frames={self.frames} must be 1 to 4, as the history is 1.5 s at 2 Hz")
+
+
+@dataclass
+class ClusterConfig:
+    name: str = "local"
+    workers: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.name != "local":
+            raise ValueError(f"unknown cluster {self.name!r}; the only one is local")
+        if self.workers is not None:
+            _at_least(self.workers, 1, "cluster.workers")
+
+
+@dataclass
+class IngestConfig:
+    logs: str = MISSING
+    out: str = MISSING
+    scenes: list[str] = field(default_factory=list)
+    split: str | None = None
+    maps: str | None = None
+    shard_mb: int = 256
+    cluster: ClusterConfig = field(default_factory=ClusterConfig)
+
+    def __post_init__(self) -> None:
+        _at_least(self.shard_mb, 0, "shard_mb")
+
+
+@dataclass
+class MineConfig(IngestConfig):
+    planner: PlannerConfig = field(default_factory=PlannerConfig)
+    stand_ins: bool = True
+    seed: int = 0
+
+
+@dataclass
+class GenerateConfig(MineConfig):
+    traffic: TrafficConfig = field(default_factory=TrafficConfig)
+    renderer: RendererConfig = field(default_factory=RendererConfig)
+    edits: str | None = None
+    samples: int | None = None
+    samples_per_scene: int = 80
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _at_least(self.samples_per_scene, 1, "samples_per_scene")
+        if self.samples is not None:
+            _at_least(self.samples, 1, "samples")
+
+
+@dataclass
+class DemoConfig(GenerateConfig):
+    logs: str = ""  # the town is written into `out`
+    out: str = "runs/demo"
+    planner: PlannerConfig = field(default_factory=lambda: PlannerConfig(name="constant_velocity"))
+    samples_per_scene: int = 20
+    town_scenes: int = 8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _at_least(self.town_scenes, 1, "town_scenes")
+        if self.logs:
+            raise ValueError("the demo makes its own logs; use `hardmile generate` for yours")

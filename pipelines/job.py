@@ -1,0 +1,126 @@
+"""What every job over logs does: list the scenes, resume, stream Units in rounds, commit and sum up."""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from hardmile.actors.embedded_ray import embedded_ray
+from hardmile.actors.stages import Stage
+from hardmile.actors.worker import Faulted
+from hardmile.engine.editing.rows import earlier_outlines
+from hardmile.engine.editing.unit import Earlier, Unit
+from hardmile.engine.logs import LogEntry, find_logs
+from hardmile.engine.shards import RunFolder, ShardWriter, UnitRecord
+from hardmile.engine.storage import Folder, HardmileError
+
+from .config import IngestConfig
+from .progress import Progress, say
+from .quotas import next_quotas
+from .report import write_report
+from .resuming import claimed, mended_scenes
+from .streaming import stream
+from .summary import conclude, summarise
+
+_ROUND_FILE = "round.json"
+
+
+@dataclass
+class Job:
+    name: str
+    config: IngestConfig
+    stages: Sequence[Stage] = ()
+    identity: Mapping[str, Any] = field(default_factory=dict)  # what decides the rows, other than the logs
+    samples: int | None = None
+    samples_per_scene: int = 0
+    traffic: str = ""
+
+    def run(self) -> dict[str, Any]:
+        """Returns the summary. Raises HardmileError if the job was not done."""
+        started, config = time.perf_counter(), self.config
+        logs = find_logs(
+            config.logs,
+            scenes=config.scenes,
+            split=config.split,
+            maps=config.maps,
+            prefer_training=self.name != "ingest",
+        )
+        for note in logs.notes:
+            say(note)
+        entries = {entry.scene_id: entry for entry in logs.entries}
+        run = RunFolder(Folder.at(config.out), self.name)
+        with claimed(run, config, self.identity):
+            records = run.recover(config.shard_mb << 20)
+            mended = mended_scenes(run, logs.entries, records)
+            say(f"{len(entries):,} scenes found" + (f"; resuming {run.root}" if records else ""))
+            faults: list[Faulted] = []
+            with ExitStack() as stack:
+                while not faults and (units := self._next_round(run, entries, records, mended)):
+                    stack.enter_context(embedded_ray())
+                    faults = self._run_round(run, units, records)
+                    records, mended = run.committed(), mended - {unit.record.scene for unit in units}
+            if not faults:
+                run.pending.remove(_ROUND_FILE)
+
+            earlier_s = run.root.read_json("summary.json")["seconds"] if run.root.has("summary.json") else 0.0
+            summary = summarise(records, self.samples, earlier_s + time.perf_counter() - started)
+            run.root.write_json("summary.json", summary)
+            if self.name != "ingest":
+                write_report(run.root)
+        conclude(run, summary, faults)
+        return summary
+
+    def _next_round(
+        self, run: RunFolder, entries: Mapping[str, LogEntry], records: Sequence[UnitRecord], mended: set[str]
+    ) -> list[Unit]:
+        """What is left of an interrupted round, or else a new one."""
+        history = defaultdict(list)
+        for record in records:
+            history[record.scene].append(record)
+        request = [self.samples, self.samples_per_scene]
+        left = {}
+        if (
+            run.pending.has(_ROUND_FILE)
+            and (stored := run.pending.read_json(_ROUND_FILE))["request"] == request
+        ):
+            left = {
+                s: quota
+                for s, (visit, quota) in stored["units"].items()
+                if s in entries and len(history[s]) == visit
+            }
+        if not left:
+            left = next_quotas(entries, records, mended, self.samples, self.samples_per_scene)
+            units = {scene: (len(history[scene]), quota) for scene, quota in left.items()}
+            run.pending.write_json(_ROUND_FILE, {"request": request, "units": units})
+
+        revisited = [scene for scene in left if any(record.counts["samples"] for record in history[scene])]
+        outlines = earlier_outlines(run.root, revisited) if revisited else {}
+        return [
+            Unit(
+                entries[scene],
+                UnitRecord(scene, len(history[scene]), quota),
+                Earlier.after(history[scene], outlines.get(scene, {})),
+            )
+            for scene, quota in sorted(left.items())
+        ]
+
+    def _run_round(
+        self, run: RunFolder, units: Sequence[Unit], records: Sequence[UnitRecord]
+    ) -> list[Faulted]:
+        faults = []
+        with (
+            ShardWriter(run, self.config.shard_mb << 20) as writer,
+            Progress(self.name, len(units), records) as progress,
+        ):
+            for outcome in stream(units, self.stages, run, self.traffic, self.config.cluster.workers):
+                if not isinstance(outcome, Faulted):
+                    writer.add(outcome.pending_name, outcome.size)
+                    progress.advance(outcome.record)
+                elif outcome.stops_job:
+                    raise HardmileError(outcome.cause)
+                else:
+                    say(f"Scene {outcome.scene} met a fault:\n{outcome.cause}")
+                    faults.append(outcome)
+        return faults

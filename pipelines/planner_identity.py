@@ -1,0 +1,90 @@
+"""Hashes of a planner's code and weights, so that a run is never resumed with another planner."""
+
+import ast
+import hashlib
+import inspect
+import os
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
+
+
+def code_hashes(planner: type) -> dict[str, str]:
+    """By module: those of the class and its bases, and what they import from the same project."""
+    hashes: dict[str, str] = {}
+    for base in planner.__mro__[:-1]:
+        file = getattr(sys.modules.get(base.__module__), "__file__", None)
+        if file is None or not Path(file).is_file():  # a notebook's class has only its compiled methods
+            codes = [value.__code__ for value in vars(base).values() if inspect.isfunction(value)]
+            constants = [
+                (code.co_code, [c for c in code.co_consts if not inspect.iscode(c)]) for code in codes
+            ]
+            hashes[base.__qualname__] = hashlib.sha256(repr(constants).encode()).hexdigest()[:16]
+        elif base.__module__ == "__main__":  # the script around it also holds settings that may change
+            hashes[base.__qualname__] = hashlib.sha256(inspect.getsource(base).encode()).hexdigest()[:16]
+            for module, found in _imported_files("__main__", Path(file)):
+                _add_module(module, found, hashes)
+        elif base is planner or not _is_installed(Path(file)):
+            _add_module(base.__module__, Path(file), hashes)
+    return hashes
+
+
+def _is_installed(file: Path) -> bool:
+    return any(file.is_relative_to(sysconfig.get_path(place)) for place in ("stdlib", "purelib", "platlib"))
+
+
+def _add_module(module: str, file: Path, hashes: dict[str, str]) -> None:
+    if module not in hashes:
+        hashes[module] = _digest(file)
+        for imported, found in _imported_files(module, file):
+            _add_module(imported, found, hashes)
+
+
+def _imported_files(module: str, file: Path) -> Iterator[tuple[str, Path]]:
+    if file.suffix != ".py" or module.startswith("hardmile."):
+        return
+    package = module.split(".") if file.name == "__init__.py" else module.split(".")[:-1]
+    root = file.parents[len(package)]
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        names = []
+        if isinstance(node, ast.Import):
+            names = [alias.name.split(".") for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            parent = package[: len(package) + 1 - node.level] if node.level else []
+            parent = parent + (node.module.split(".") if node.module else [])
+            names = [[*parent, alias.name] for alias in node.names]
+        for parts in (name[:depth] for name in names for depth in range(1, len(name) + 1)):
+            if _is_installed(file) and parts[:1] != package[:1]:
+                continue
+            for found in (
+                root.joinpath(*parts, "__init__.py"),
+                root.joinpath(*parts[:-1], f"{parts[-1]}.py"),
+            ):
+                if found.is_file():
+                    yield ".".join(parts), found
+
+
+def weight_hashes(planner: type, args: Mapping[str, Any]) -> dict[str, str]:
+    """Of each file that an argument, a default or a class attribute names; and of arguments' folders."""
+    defaults = {name: parameter.default for name, parameter in inspect.signature(planner).parameters.items()}
+    attributes = {
+        name: value for name, value in inspect.getmembers_static(planner) if not name.startswith("__")
+    }
+    hashes = {}
+    for name, value in {**attributes, **defaults, **args}.items():
+        if not isinstance(value, str | os.PathLike) or not str(value) or name == "frame":
+            continue
+        path = Path(os.path.expanduser(value))  # noqa: PTH111
+        if os.path.isfile(path):  # noqa: PTH113
+            hashes[name] = _digest(path)
+        elif name in ("weights", "checkpoint") and path.is_dir():
+            files = sorted(file for file in path.rglob("*") if file.is_file())
+            hashes[name] = hashlib.sha256("".join(map(_digest, files)).encode()).hexdigest()[:16]
+    return hashes

@@ -1,0 +1,72 @@
+"""From what a user typed, or passed to a job's function, to a typed config."""
+
+import difflib
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, TypeVar, cast
+
+from hydra import compose, initialize
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from hardmile.engine.storage.errors import HardmileError
+
+from .config import flatten
+
+Config = TypeVar("Config")
+
+_OPEN_GROUP = "planner.args"
+
+
+def _as_value(value: Any) -> Any:
+    """Text stays text: OmegaConf would read ${...} in a path as a reference."""
+    if isinstance(value, list | tuple):
+        return [_as_value(item) for item in value]
+    if isinstance(value, type):
+        return f"{value.__module__}:{value.__qualname__}"
+    if isinstance(value, str | os.PathLike):
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", os.fspath(value))
+    return value
+
+
+def _defaults(schema: type) -> DictConfig:
+    name = f"hardmile_{schema.__name__}"
+    ConfigStore.instance().store(name, schema)
+    if GlobalHydra.instance().is_initialized():  # the caller is a Hydra application
+        return compose(name)
+    with initialize(version_base=None):
+        return compose(name)
+
+
+def resolve(schema: type[Config], settings: Mapping[str, Any]) -> Config:
+    """Keys may be dotted or nested, and `planner=x` is short for `planner.name=x`.
+
+    Values bypass Hydra's override grammar, which rejects `café` and `~/x` and reads `2024_01` as a number.
+    """
+    config = _defaults(schema)
+    known = dict(flatten(asdict(schema())))  # type: ignore[call-overload]
+    for key, value in flatten(settings):
+        key = f"{key}.name" if f"{key}.name" in known else key
+        is_open = key.startswith(_OPEN_GROUP + ".") and "planner.name" in known
+        if key not in known and not is_open:
+            close = difflib.get_close_matches(key, known, n=1)
+            hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(known)}"
+            raise HardmileError(f"unknown key {key!r}; {hint}")
+        if value == "" and not is_open:
+            raise HardmileError(f"{key}= has no value")
+        if isinstance(known.get(key), list) and isinstance(value, str):
+            value = [item.strip(" '\"") for item in value.strip().strip("[]").split(",") if item.strip()]
+        try:
+            OmegaConf.update(config, key, _as_value(value), force_add=is_open)
+        except OmegaConfBaseException as error:
+            raise HardmileError(f"{key}={value}: {str(error).splitlines()[0]}") from error
+    if missing := sorted(key.removesuffix(".name") for key in OmegaConf.missing_keys(config)):
+        raise HardmileError("missing " + " and ".join(f"{key}=" for key in missing))
+    try:
+        return cast(Config, OmegaConf.to_object(config))
+    except ValueError as error:
+        raise HardmileError(str(error).splitlines()[0]) from error

@@ -1,0 +1,75 @@
+"""The Ray Data plan: Units stream through pools of resident actors."""
+
+import logging
+import os
+import pickle
+import sys
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from hardmile.actors.stages import Resources, Stage
+from hardmile.actors.worker import Faulted, Finished, Worker
+from hardmile.engine.editing.unit import Unit
+from hardmile.engine.shards import RunFolder
+from hardmile.engine.storage import HardmileError
+
+_RETRIES = 2  # Ray's default is unlimited, so a scene that kills its worker would loop for ever
+
+
+def stream(
+    units: Sequence[Unit], stages: Sequence[Stage], run: RunFolder, traffic: str, workers: int | None
+) -> Iterator[Finished | Faulted]:
+    """Yields each Unit's outcome as it finishes. Ray must be running."""
+    import ray
+    import ray.data
+
+    groups = [(key, list(group)) for key, group in groupby(stages, key=lambda stage: stage.resources)]
+    groups = groups or [(Resources(), [])]
+    supply = ray.cluster_resources()
+    sizes = _pool_sizes(groups, supply, min(workers or int(supply["CPU"]), len(units)))
+    # Pools wait on one another, so they share the cores rather than each reserving its own.
+    share = min(
+        supply["CPU"] / sum(size * need.cpus for size, (need, _) in zip(sizes, groups, strict=True)), 1.0
+    )
+
+    context = ray.data.DataContext.get_current().copy()
+    context.enable_progress_bars = False
+    context.print_on_execution_start = False
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    with ray.data.DataContext.current(context):
+        plan: ray.data.Dataset = ray.data.from_items(
+            [{"unit": pickle.dumps(unit)} for unit in units], override_num_blocks=len(units)
+        )
+    for index, ((need, group), size) in enumerate(zip(groups, sizes, strict=True)):
+        plan = plan.map_batches(
+            Worker,
+            fn_constructor_args=(group, index == 0, run if index == len(groups) - 1 else None, traffic),
+            batch_size=1,
+            compute=ray.data.ActorPoolStrategy(size=size),
+            num_cpus=int(need.cpus * share * 100) / 100,
+            num_gpus=need.gpus,
+            max_task_retries=_RETRIES,
+            runtime_env={
+                "env_vars": {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OMP_NUM_THREADS": "1"}
+            },
+        )
+    try:
+        for batch in plan.iter_batches(batch_size=None, prefetch_batches=0):
+            yield from map(pickle.loads, batch["unit"])
+    except ray.exceptions.RayActorError as error:
+        raise HardmileError(
+            f"a worker died {_RETRIES + 1} times on one scene, as when it runs out of memory or the planner crashes "
+            "the process; finished scenes are kept, and the same command resumes"
+        ) from error
+
+
+def _pool_sizes(
+    groups: Sequence[tuple[Resources, list[Stage]]], supply: dict[str, float], most: int
+) -> list[int]:
+    needed, present = sum(need.gpus for need, _ in groups), supply.get("GPU", 0.0)
+    if needed > present:
+        names = " and ".join(stage.name for need, group in groups if need.gpus for stage in group)
+        raise HardmileError(
+            f"{names} need {needed:g} GPUs in all and there are {present:g}; lower planner.gpus"
+        )
+    return [min(most, int(present / needed)) if need.gpus else most for need, _ in groups]

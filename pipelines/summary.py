@@ -1,0 +1,114 @@
+"""A run's totals, from the footers of its shards, and the closing words of a job."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+from hardmile.actors.worker import Faulted
+from hardmile.engine.shards import REJECTS, Reject, RunFolder, UnitRecord, read_rows
+from hardmile.engine.storage import HardmileError
+
+from .progress import say
+
+_COUNTS = (
+    "windows",
+    "windows_human_fails",
+    "windows_planned",
+    "rollouts",
+    "verified",
+    "samples",
+    "planner_still_fails",
+    "planner_fails_by_edit",
+)
+_SKIPS_SHOWN = 5
+
+
+def _total(counters: Iterable[Mapping[str, Any]]) -> Counter[str]:
+    total: Counter[str] = Counter()
+    for counter in counters:
+        total.update(counter)
+    return total
+
+
+def summarise(records: Sequence[UnitRecord], requested: int | None, seconds: float) -> dict[str, Any]:
+    counts, failures = _total(r.counts for r in records), _total(r.failure_kinds for r in records)
+    items, stage_seconds = _total(r.stage_items for r in records), _total(r.stage_seconds for r in records)
+    read = {record.scene for record in records if not record.skipped}
+    skipped = {record.scene: record.skipped for record in records if record.scene not in read}
+    return {
+        "scenes_read": len(read),
+        "scenes_skipped": len(skipped),
+        "scenes_with_samples": len({record.scene for record in records if record.counts["samples"]}),
+        "failures": failures.total(),
+        **{name: counts[name] for name in _COUNTS},
+        "samples_requested": requested,
+        "shortfall": max((requested or 0) - counts["samples"], 0),
+        "seconds": round(seconds, 2),
+        "skipped": dict(Counter(skipped.values()).most_common()),
+        "failure_kinds": dict(failures.most_common()),
+        "sample_kinds": dict(_total(r.sample_kinds for r in records).most_common()),
+        "rejected": dict(_total(r.rejected for r in records).most_common()),
+        "stages": {name: {"items": items[name], "seconds": round(s, 3)} for name, s in stage_seconds.items()},
+    }
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return f" ({', '.join(f'{count:,} {name}' for name, count in counts.items())})" if counts else ""
+
+
+def _rejects(run: RunFolder, reasons: Iterable[str], most: int) -> list[Reject]:
+    return list(islice(read_rows(run.root, REJECTS, ("reason", list(reasons))), most))
+
+
+def conclude(run: RunFolder, summary: Mapping[str, Any], faults: Sequence[Faulted]) -> None:
+    """Prints what was done and where to look, and raises if the job did not do its work."""
+    skips = _rejects(run, summary["skipped"], _SKIPS_SHOWN)
+    if summary["scenes_skipped"] and not summary["scenes_read"] and not faults:
+        raise HardmileError(
+            f"no scene could be read{_listed(summary['skipped'])}; {skips[0].file}: {skips[0].cause}"
+        )
+    say(
+        f"Read {summary['scenes_read']:,} scenes, skipped {summary['scenes_skipped']:,}{_listed(summary['skipped'])}."
+    )
+    for skip in skips:
+        say(f"  {skip.file}: {skip.cause}")
+    if run.job != "ingest":
+        say(
+            f"The planner failed in {summary['failures']:,} of {summary['windows_planned']:,} windows"
+            f"{_listed(summary['failure_kinds'])}."
+        )
+    if errors := summary["rejected"].get("planner_error"):
+        cause = _rejects(run, ["planner_error"], 1)[0].cause
+        if not summary["windows_planned"]:
+            raise HardmileError(f"the planner gave no usable plan in {errors:,} windows: {cause}")
+        say(f"The planner gave no usable plan {errors:,} times, which are not failures. The first: {cause}")
+    if run.job == "generate":
+        say(
+            f"Wrote {summary['samples']:,} samples from {summary['scenes_with_samples']:,} scenes in "
+            f"{summary['seconds']:.0f} s. The planner still fails on {summary['planner_still_fails']:,}, "
+            f"on {summary['planner_fails_by_edit']:,} because of an edited agent."
+        )
+    if summary["shortfall"]:
+        say(
+            f"That is {summary['shortfall']:,} short of samples={summary['samples_requested']}: "
+            "these logs give no more. Add logs and run again."
+        )
+    say(f"{run.tables[-1].name.title()}: {run.root / run.tables[-1].name}")
+    if run.job != "ingest":
+        say(f"Report: {run.root / 'report.html'}")
+
+    if faults:
+        last_line = faults[0].cause.strip().splitlines()[-1]
+        raise HardmileError(
+            f"{len(faults):,} scenes met a fault and are not in the output; the same command tries them again. "
+            f"{faults[0].scene}: {last_line}"
+        )
+    if run.job != "ingest" and not summary["windows_planned"]:
+        raise HardmileError(
+            "no window could be mined: one needs a vehicle on a lane that drives well for 6.5 s"
+        )
+    if run.job == "generate" and not summary["samples"] and summary["rejected"]:
+        raise HardmileError(
+            f"no edit gave a sample{_listed(summary['rejected'])}; see {run.root / 'rejects'}"
+        )
