@@ -12,7 +12,6 @@ from hardmile.engine.scene.lane_graph import LaneGraph
 from hardmile.engine.scene.tracks import Category
 
 from .driving import take_over
-from .following import HARDEST_BRAKING_MPS2
 from .manoeuvres import Impossible, Manoeuvres, Plan, walk
 from .right_of_way import ORDERED_SIGHT_M, shared_stretch
 from .routes import LANE, LIMIT_MPS, RouteTable, index_at
@@ -67,7 +66,8 @@ class Director:
         if action == MetaAction.STATIONARY:
             self._edit(agent)
             me["stand_until"] = max(me["stand_until"], until)
-            me["stand_mps2"] = min(rate_mps2 or 2.5, HARDEST_BRAKING_MPS2)
+            in_time_mps2 = me["speed"] / max((until - self.now) * STEP_S - 0.5, STEP_S)
+            me["stand_mps2"] = rate_mps2 or min(max(2.5, in_time_mps2), 5.0)
             return
         self._require_mobile(agent)
         plan = self._plan(agent, MetaAction(action), (until - self.now) * STEP_S)
@@ -84,7 +84,7 @@ class Director:
         self._require_mobile(agent)
         self._edit(agent)
         me = self.agents[agent]
-        me["brake_until"], me["brake_mps2"] = until, min(rate_mps2 or 5.0, HARDEST_BRAKING_MPS2)
+        me["brake_until"], me["brake_mps2"] = until, rate_mps2 or 5.0
 
     def speed_up(self, agent: int, until: int, rate_mps2: float | None) -> None:
         self._set_free(agent)
@@ -118,7 +118,7 @@ class Director:
                 raise Impossible("is a pedestrian, and has no lane to leave")
             return walk(self.agents[agent], side * (math.pi if u_turn else math.pi / 2))
         if turns:
-            return self._manoeuvres(agent).turn(side, u_turn)
+            return self._manoeuvres(agent).turn(side, u_turn, span_s)
         if action in (MetaAction.BYPASS_LEFT, MetaAction.BYPASS_RIGHT):
             return self._manoeuvres(agent).bypass(side, span_s)
         return self._manoeuvres(agent).change_lane(side, span_s)

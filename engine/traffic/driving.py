@@ -27,6 +27,7 @@ _JERK_MPS3 = 6.0
 _SETTLING_M = 8.0
 _PACE_STEPS = 6
 _STOP_SIGN_STEPS = 5
+_INTRUDER_STEPS = 16
 
 
 @kernel
@@ -89,10 +90,11 @@ def _free_acceleration(me: Record, a: int, route: np.ndarray, log: np.ndarray, n
 
 @kernel
 def _line_limit(me: Record, route: np.ndarray, lights: np.ndarray) -> float:
-    """What the lights and stop signs ahead allow. Sets `halt_m`."""
+    """What the lights and stop signs ahead allow. Sets `halt_m` and `faces_green`."""
     was_halting_m, me.halt_m = me.halt_m, np.inf
     front_m = me.arc_m + 0.5 * me.length_m
     k = index_at(route, front_m - 0.5)
+    me.faces_green = route[k, GATE_LANE] >= 0 and lights[int(route[k, GATE_LANE])] == Light.GREEN.value
     while route[k, GATE_M] - front_m < 20.0 + me.speed * (1.0 + 0.3 * me.speed):
         gate_m, light = route[k, GATE_M], lights[int(route[k, GATE_LANE])]
         distance_m = gate_m - front_m
@@ -124,7 +126,7 @@ def _move(me: Record, route: np.ndarray, wanted_mps2: float) -> None:
     # Ease off just before rest, so that stopping keeps to the jerk bound too.
     easing = math.sqrt(_BRAKING_JERK_MPS3 * me.speed)
     speed = max(me.speed + max(acceleration, -HARDEST_BRAKING_MPS2, -easing) * STEP_S, 0.0)
-    if speed < 0.05 and wanted_mps2 < 0.1:
+    if me.speed < 0.1 and wanted_mps2 < 0.1:
         speed = 0.0
     moved_m = 0.5 * (me.speed + speed) * STEP_S
     me.acceleration, me.speed = (speed - me.speed) / STEP_S, speed
@@ -189,14 +191,24 @@ def _departs(me: Record, a: int, log: np.ndarray, now: int) -> bool:
 
 
 @kernel
+def _about_to_touch(me: Record, other: Record) -> bool:
+    vx, vy = me.vx - other.vx, me.vy - other.vy
+    for step in range(0, _INTRUDER_STEPS + 1, 2):
+        x, y = me.x + vx * step * STEP_S, me.y + vy * step * STEP_S
+        near = abs(other.x - x) + abs(other.y - y) < me.length_m + other.length_m
+        if near and box_separation((x, y, me.heading, me.length_m, me.width_m), box_of(other)) < 0.1:
+            return True
+    return False
+
+
+@kernel
 def _drop_intruders(agents: np.ndarray, departing: np.ndarray, log: np.ndarray, now: int) -> None:
-    """A track that would begin inside an agent that has left its log does not begin."""
+    """A track that would begin in, or about to hit, an agent that has left its log does not begin."""
     for a in range(log.shape[1]):
         me = agents[a]
         if me.present and not (me.driven or me.pinned or log[now - 1, a].present):
             for b in departing:
-                near = abs(agents[b].x - me.x) + abs(agents[b].y - me.y) < 20.0
-                if near and agents[b].present and box_separation(box_of(me), box_of(agents[b])) < 0.0:
+                if agents[b].present and _about_to_touch(me, agents[b]):
                     me.present, me.gone = False, True
 
 

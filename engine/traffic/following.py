@@ -181,7 +181,8 @@ def corridor_limit(
         if as_logged and not other.departs:
             continue
         guess_m = min(math.sqrt(dx * dx + dy * dy), route[-1, ARC])
-        if are_close_in_log(agents, brushes, a, b) and (not other.departs or guess_m < 0.5 * me.length_m):
+        as_in_log = me.at_logged_pace and not other.departs
+        if are_close_in_log(agents, brushes, a, b) and (as_in_log or guess_m < 0.6 * me.length_m):
             continue
         if as_logged and b < len(logged) and logged[b].present and _is_no_worse(me, other, logged[b]):
             continue

@@ -22,6 +22,7 @@ _JUNCTION_TURN = 7  # of the junction lane that it is on; NaN outside junctions
 _ASTRAY = 8  # 1 where no lane explains the motion
 
 _LANE_REACH_M = 6.0
+_NOT_TURNING_COST = 3.0
 _TURNING_PER_M = 0.012
 _LANE_CHANGE_M = 2.0
 _CLEAR_SHIFT_M = 1.0
@@ -40,12 +41,18 @@ def label_meta_actions(lanes: LaneGraph, tracks: Tracks, agent: int) -> np.ndarr
     frames[:, _JUNCTION_TURN], frames[:, _ASTRAY] = np.nan, 1.0
     found = np.full(len(steps), MetaAction.KEEP_STRAIGHT, np.int8)
     _measure_travel(frames)
-    if tracks.categories[agent] != Category.PEDESTRIAN:
+    if tracks.categories[agent] == Category.PEDESTRIAN:
+        _label_turns(frames, found)
+    else:
         road, lines = lanes.map, lanes.map.centerlines
         turns_rad = np.where(road.in_intersection, lanes.turns_rad, np.nan)
-        _match_lanes(frames, lines.points, lines.offsets, lines.bounds, turns_rad, road.for_vehicles)
-    _label_turns(frames, found)
-    _label_shifts(frames, found)
+        geometry = lines.points, lines.offsets, lines.bounds, turns_rad, road.for_vehicles
+        _match_lanes(frames, *geometry, 0.0)
+        _label_turns(frames, found)
+        # Junction lanes overlap. Where the track is not turning, its drift is measured from the straight ones.
+        _match_lanes(frames, *geometry, _NOT_TURNING_COST)
+        frames[found != MetaAction.KEEP_STRAIGHT, _DRIFT] = 0.0
+        _label_shifts(frames, found)
     found[frames[:, _SPEED] < AT_REST_MPS] = MetaAction.STATIONARY
     labels[steps] = found
     return labels
@@ -71,13 +78,12 @@ def _match_lanes(
     bounds: np.ndarray,
     junction_turns_rad: np.ndarray,
     for_vehicles: np.ndarray,
+    turning_cost: float,
 ) -> None:
     for k in range(len(frames)):
         before = max(k - 1, 0)
         x, y = 0.5 * (frames[k, _X] + frames[before, _X]), 0.5 * (frames[k, _Y] + frames[before, _Y])
         cos, sin = math.cos(frames[k, _HEADING]), math.sin(frames[k, _HEADING])
-        # Junction lanes overlap, so the track's own turning around here tells which one it is on.
-        turning = abs(frames[min(k + 20, len(frames) - 1), _HEADING] - frames[max(k - 20, 0), _HEADING]) > 0.3
         least = np.inf
         for lane in range(len(bounds)):
             outside_m = max(
@@ -100,8 +106,8 @@ def _match_lanes(
             ux, uy = ux / length_m, uy / length_m
             skew = abs(ux * sin - uy * cos)
             cost = math.sqrt(squared) + 4.0 * skew
-            if abs(junction_turns_rad[lane]) > TURN_RAD and not turning:
-                cost += 3.0
+            if abs(junction_turns_rad[lane]) > TURN_RAD:
+                cost += turning_cost
             if cost < least and skew < 0.75:
                 least = cost
                 frames[k, _OFFSET] = (y - points[nearest, 1]) * ux - (x - points[nearest, 0]) * uy
@@ -126,6 +132,17 @@ def _bend(frames: np.ndarray, k: int) -> int:
 
 
 @kernel
+def _net_turn_rad(frames: np.ndarray, first: int, stop: int) -> float:
+    """The turn from a little before a bend to a little after it. In a swerve, the next bend undoes it."""
+    a, b = first, stop - 1
+    while a > 0 and frames[first, _TRAVEL] - frames[a, _TRAVEL] < 8.0:
+        a -= 1
+    while b < len(frames) - 1 and frames[b, _TRAVEL] - frames[stop - 1, _TRAVEL] < 8.0:
+        b += 1
+    return frames[b, _HEADING] - frames[a, _HEADING]
+
+
+@kernel
 def _label_turns(frames: np.ndarray, labels: np.ndarray) -> None:
     """A bend is a turn if it is made in a junction or away from the lanes; otherwise the road is curved."""
     count, stop = len(frames), np.int64(0)
@@ -141,21 +158,24 @@ def _label_turns(frames: np.ndarray, labels: np.ndarray) -> None:
             if bend == side:
                 stop = np.int64(k + 1)
         in_junction_rad, astray_rad, lane_rad = 0.0, 0.0, 0.0
-        for k in range(max(first, 1), stop):
+        for k in range(int(first) + 1, stop):
             turned_rad = side * (frames[k, _HEADING] - frames[k - 1, _HEADING])
             if frames[k, _ASTRAY]:
                 astray_rad += turned_rad
             elif not math.isnan(frames[k, _JUNCTION_TURN]):
                 in_junction_rad += turned_rad
-                lane_rad = side * frames[k, _JUNCTION_TURN]
+                lane_rad = max(lane_rad, side * frames[k, _JUNCTION_TURN])
         total_rad = side * (frames[stop - 1, _HEADING] - frames[first, _HEADING])
         cut_short = (first == 0 or stop == count) and in_junction_rad > 0.2 and lane_rad > TURN_RAD
-        at_junction = in_junction_rad > 0.2 and in_junction_rad + astray_rad > 0.45 and total_rad > 0.5
-        if cut_short or at_junction or (astray_rad > 0.4 and total_rad > 0.9):
-            u_turn = total_rad > U_TURN_RAD or (cut_short and lane_rad > U_TURN_RAD)
+        # A swerve across a junction also runs along a turning lane, but makes only part of its turn.
+        completed = total_rad > 0.9 or (lane_rad > 0.3 and total_rad > max(0.75 * lane_rad, 0.5))
+        at_junction = completed and in_junction_rad > 0.2 and in_junction_rad + astray_rad > 0.45
+        lasts = side * _net_turn_rad(frames, first, stop) > 0.6 * min(total_rad, 1.2)
+        if lasts and (cut_short or at_junction or (astray_rad > 0.4 and total_rad > 0.9)):
+            u_turn = total_rad > U_TURN_RAD or (stop == count and max(lane_rad, total_rad + 0.3) > U_TURN_RAD)
             left = MetaAction.U_TURN_LEFT.value if u_turn else MetaAction.TURN_LEFT.value
             for k in range(first, stop):
-                labels[k], frames[k, _DRIFT] = left + (side < 0), 0.0
+                labels[k] = left + (side < 0)
 
 
 @kernel

@@ -19,7 +19,7 @@ from .state import AT_REST_MPS, Record, pose_of
 _PEAK_BEND = 5.77  # a quintic shift of d over a length l bends by at most this times d / l^2
 _TIGHTEST_RADIUS_M = 4.5
 _SLOWEST_MPS = 4.0
-_TURN_SEARCH_M = 150.0
+_TURN_SEARCH_M = 300.0
 
 
 class Impossible(Exception):
@@ -88,7 +88,7 @@ class Manoeuvres:
                 return Plan(path, chain, least, tried_m, cuts_in=True)
         raise problem
 
-    def turn(self, side: int, u_turn: bool) -> Plan:
+    def turn(self, side: int, u_turn: bool, span_s: float) -> Plan:
         ways = self._ways_through_junctions()
         least, most = (U_TURN_RAD, np.inf) if u_turn else (TURN_RAD, U_TURN_RAD)
         for chain, distance_m, turn_rad, length_m in ways:
@@ -98,7 +98,8 @@ class Manoeuvres:
             if least <= side * turn_rad < most and in_time:
                 if u_turn and distance_m > 50.0 and (across := self._turn_across(side)):
                     return across
-                return self._along(chain, 6.0)
+                in_span_mps = (distance_m + length_m) / max(span_s - 2.5, 1.0)
+                return self._along(chain, min(max(in_span_mps, 6.0), self.limit_mps(chain[0]), 11.0))
         if u_turn and (across := self._turn_across(side)):
             return across
         raise Impossible(f"has no {_name(side)} {'U-turn' if u_turn else 'turn'} ahead that it can take")
@@ -107,7 +108,7 @@ class Manoeuvres:
         lane_plan = self._along([self._lane()])
         cruise = max(self.speed, _SLOWEST_MPS + 1.0)
         bodies = self._bodies_ahead(lane_plan.path, cruise * span_s)
-        shift_m, reach_m, past_m = 2.0, 0.0, 0.0
+        shift_m, reach_m, past_m = 2.2 + max(side * self._place(self.here[0])[1], 0.0), 0.0, 0.0
         for count, (gap_m, length_m, offset_m, half_width_m, speed) in enumerate(bodies):
             if count == 0:
                 cruise = max(cruise, speed + 4.0)
@@ -126,6 +127,12 @@ class Manoeuvres:
         gaining_m = 0.5 * (cruise - self.speed) ** 2 / 1.6
         if back_m - 0.3 * ramp_m > cruise * span_s - gaining_m:
             raise Impossible("cannot get round and back within the span")
+        lanes = self.lanes
+        passed = lanes.extend(
+            self.here[:1], back_m + self._place(self.here[0])[0] - lanes.lengths_m[self.here[0]]
+        )
+        if any(lanes.map.in_intersection[lane] and abs(lanes.turns_rad[lane]) > TURN_RAD for lane in passed):
+            raise Impossible("has to turn at a junction, where it should go round")
         knots = [(start_m + out_m, side * shift_m), (past_m, side * shift_m), (back_m, 0.0)]
         if start_m > 8.0:
             knots.insert(0, (start_m, 0.0))

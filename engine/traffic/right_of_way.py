@@ -7,15 +7,16 @@ import numpy as np
 from hardmile.engine.scene.compiled import kernel
 from hardmile.engine.scene.conventions import STEP_S
 
-from .following import are_close_in_log, braking_to_stop, follow, stop_before_junction
-from .routes import ARC, COS, RANK, SIN, X, Y, index_at, nearest_index
+from .following import are_close_in_log, braking_to_stop, follow, stop_before_junction, stop_within
+from .routes import ARC, COS, GATE_M, IN_JUNCTION, RANK, SIN, X, Y, index_at, nearest_index
 from .state import AT_REST_MPS, PEDESTRIAN, Record, has_route
 
 ORDERED_SIGHT_M = 150.0  # how far ahead a given passing order is looked for
 _COMMITTED_MPS2 = 3.5
 _COMMITTED_TO_WALKER_MPS2 = 6.0
 _GAP_S = 1.2
-_MERGE_LENGTH_M = 5.0
+_PULLING_AWAY_MPS = 4.0
+_MERGE_LENGTH_M = 10.0
 
 
 @kernel
@@ -44,7 +45,7 @@ def shared_stretch(
         if apart_m < 0.5 * (other.width_m + me.width_m * abs(cos)) + 0.15 + 0.75 * abs(sin):
             enter_m = min(enter_m, mine[k, ARC] - front_m - 0.5)
             leave_m, alignment = mine[k, ARC] - front_m + 0.5, cos
-            if cos > 0.95 and leave_m - enter_m > 2 * _MERGE_LENGTH_M:
+            if cos > 0.95 and leave_m - enter_m > _MERGE_LENGTH_M:
                 break
         elif enter_m < np.inf:
             break
@@ -110,8 +111,14 @@ def _goes_first(me: Record, other: Record, routes: np.ndarray, my_m: float, its_
         return mine > its
     if mine == 0:
         my_rank, its_rank = _rank(me, routes, my_m), _rank(other, routes, its_m)
+        pulling_away = (other.speed if me.in_junction else me.speed) < _PULLING_AWAY_MPS
+        if me.in_junction != other.in_junction and pulling_away and max(my_rank, its_rank) < np.inf:
+            return me.in_junction
         if my_rank != its_rank:
             return my_rank > its_rank
+        # One queue for the whole junction: the nearer of each pair can form a circle.
+        if me.queued != other.queued:
+            return me.queued > other.queued
         if me.waited != other.waited:
             return me.waited > other.waited
     return my_m / (me.speed + 1.0) <= its_m / (other.speed + 1.0)
@@ -157,7 +164,7 @@ def _settle(
         a, b, enter_a, leave_a, enter_b, leave_b = b, a, enter_b, leave_b, enter_a, leave_a
     first, second = agents[a], agents[b]
     if merging:
-        leave_a, leave_b = enter_a + _MERGE_LENGTH_M, enter_b + _MERGE_LENGTH_M
+        leave_a, leave_b = enter_a, enter_b  # from there on, one follows the other
     first_clears_s = _seconds_to(agents, a, log, now, leave_a + first.length_m)
     second_arrives_s = _seconds_to(agents, b, log, now, enter_b)
     if order >= 0 and orders[order, 3] == a and enter_a > 0.0 and first_clears_s > second_arrives_s:
@@ -167,19 +174,32 @@ def _settle(
     if order < 0:
         if first.halt_m < first.arc_m + 0.5 * first.length_m + enter_a + 1.0:
             return
-        if first.speed < AT_REST_MPS and (first.held or _seconds_to(agents, a, log, now, 1.0) > 3.0):
-            return  # waiting for someone who is waiting is how deadlocks form
-        gap_s = _GAP_S + (0.25 * max(first.speed - second.speed, 0.0) if merging else 0.0)
+        # Waiting for someone who is waiting is how deadlocks form, unless they have a junction to clear.
+        stalled = first.held and not (first.in_junction and not second.in_junction and first.waited < 100)
+        if first.speed < AT_REST_MPS and (stalled or _seconds_to(agents, a, log, now, 1.0) > 3.0):
+            return
+        gap_s = _GAP_S + (0.15 * max(first.speed - second.speed, 0.0) if merging else 0.0)
         second_clears_s = _seconds_to(agents, b, log, now, leave_b + second.length_m)
         if second_clears_s + gap_s < _seconds_to(agents, a, log, now, enter_a):
             return
     if first_clears_s + (2.0 if merging else 0.7) < second_arrives_s or second_arrives_s == np.inf:
         return
     limit = stop_before_junction(second, routes[second.route_first : second.route_stop], enter_b)
+    if second.faces_green and first.cos * second.cos + first.sin * second.sin < -0.8:
+        limit = stop_within(second, enter_b)  # a turn waits inside the junction, to go when the light changes
     behind_m = enter_b - enter_a - first.length_m
     if merging and behind_m > 0.0:
         limit = max(limit, follow(second, behind_m, first.speed, first.acceleration))
     second.yield_mps2 = min(second.yield_mps2, limit)
+
+
+@kernel
+def _keep_place_in_queue(me: Record, route: np.ndarray) -> None:
+    front_m = me.arc_m + 0.5 * me.length_m
+    k = index_at(route, front_m - 1.0)
+    me.in_junction = route[k, IN_JUNCTION] > 0
+    at_line = route[k, GATE_M] - front_m < 4.0 and (me.queued > 0 or me.speed < 1.0)
+    me.queued = me.queued + 1 if me.in_junction or at_line else 0
 
 
 @kernel
@@ -196,6 +216,7 @@ def review_right_of_way(
         me.yield_mps2, me.hurries = np.inf, False
         off_route = me.pinned and (abs(me.offset_m) > 1.5 or abs(me.skew_rad) > 0.5)
         if me.present and has_route(me) and not off_route:
+            _keep_place_in_queue(me, routes[me.route_first : me.route_stop])
             movers[count] = a
             count += 1
     for i in range(count):

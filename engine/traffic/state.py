@@ -52,6 +52,9 @@ AGENT = np.dtype(
         ("stopped_for_m", "f8"),  # the last stop sign that it has served
         ("yield_mps2", "f8"),  # the most that right of way allows, until the next review
         ("waited", "i8"),  # steps at rest
+        ("queued", "i8"),  # reviews since it stopped at, or entered, the junction that it is at
+        ("in_junction", "?"),
+        ("faces_green", "?"),
         ("present", "?"),
         ("gone", "?"),  # for good
         ("driven", "?"),  # by the model; otherwise it replays its log
