@@ -3,6 +3,7 @@
 It reads a case's path from each line of input, and answers with one line of JSON.
 """
 
+import gc
 import gzip
 import json
 import sys
@@ -132,6 +133,8 @@ def time_case(case: dict[str, Any]) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
+    gc.disable()  # as NAVSIM's planner does
     for line in sys.stdin:
+        gc.collect()
         with gzip.open(line.rstrip("\n")) as file:
             print(json.dumps(time_case(json.load(file))), flush=True)
