@@ -102,8 +102,8 @@ class Director:
             return False
         if goes_first:
             self._set_free(agent)
-            me["boost_top_mps"] = min(me["boost_top_mps"], max(1.4 * me["speed"], me["speed"] + 4.0, 7.0))
-            me["cruise_mps"] = max(me["cruise_mps"], min(self._usual_mps(agent), 6.0))
+            if me["last_step"] >= 0:  # its log may have it waiting
+                me["cruise_mps"] = max(me["cruise_mps"], min(self._usual_mps(agent), 6.0))
         self._edit(agent)
         return True
 

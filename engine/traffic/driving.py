@@ -26,6 +26,7 @@ _BRAKING_JERK_MPS3 = 15.0
 _JERK_MPS3 = 6.0
 _SETTLING_M = 8.0
 _PACE_STEPS = 6
+_HURRIED_SHARE = 1.4
 _STOP_SIGN_STEPS = 5
 _INTRUDER_STEPS = 16
 
@@ -74,7 +75,9 @@ def _free_acceleration(me: Record, a: int, route: np.ndarray, log: np.ndarray, n
             curve_mps = min(route[k, CURVE_MPS], route[index_at(route, me.arc_m), CURVE_MPS])
             allowed = min(curve_mps, me.limit_share * route[k, LIMIT_MPS])
         boosting = now < me.boost_until
-        wish = me.boost_top_mps if boosting or me.hurries else me.cruise_mps
+        wish = me.cruise_mps
+        if boosting or me.hurries:
+            wish = me.boost_top_mps if boosting else min(_HURRIED_SHARE * wish, me.boost_top_mps)
         me.wish_mps = min(wish, allowed)
         most = me.boost_mps2 if boosting else ACCELERATION_MPS2 if me.hurries else 1.6
         free = min((me.wish_mps - me.speed) / (0.3 if boosting and wish < allowed else 0.7), most)

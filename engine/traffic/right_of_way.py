@@ -135,6 +135,29 @@ def _passing_order(orders: np.ndarray, a: int, b: int, now: int) -> int:
 
 
 @kernel
+def _giving_way(
+    first: Record, second: Record, routes: np.ndarray, first_m: float, second_m: float, merging: bool
+) -> float:
+    """The most that `second` may accelerate, given each one's distance from the shared stretch."""
+    alignment = first.cos * second.cos + first.sin * second.sin
+    if second.faces_green and alignment < -0.8:
+        return stop_within(second, second_m)  # a turn waits inside the junction, to go when the light changes
+    stopping = stop_before_junction(second, routes[second.route_first : second.route_stop], second_m)
+    if not merging:
+        return stopping
+    behind_m = second_m - first_m - first.length_m
+    if alignment > 0.95:
+        ahead_m = (first.x - second.x) * second.cos + (first.y - second.y) * second.sin
+        behind_m = min(behind_m, ahead_m - 0.5 * (first.length_m + second.length_m))
+    if behind_m > 1.0:
+        return max(stopping, follow(second, behind_m, first.speed, first.acceleration))
+    # Side by side, it is enough to drop behind by the time that the ways join.
+    left_s = min(max(second_m / max(second.speed, 1.0), 0.5), 3.0)
+    dropping_back = 2 * (behind_m - 1.5 + (first.speed - second.speed) * left_s) / left_s**2
+    return max(stopping, min(dropping_back, -0.8))
+
+
+@kernel
 def _settle(
     agents: np.ndarray,
     a: int,
@@ -167,7 +190,8 @@ def _settle(
         leave_a, leave_b = enter_a, enter_b  # from there on, one follows the other
     first_clears_s = _seconds_to(agents, a, log, now, leave_a + first.length_m)
     second_arrives_s = _seconds_to(agents, b, log, now, enter_b)
-    if order >= 0 and orders[order, 3] == a and enter_a > 0.0 and first_clears_s > second_arrives_s:
+    first_arrives_s = _seconds_to(agents, a, log, now, enter_a)
+    if order >= 0 and orders[order, 3] == a and enter_a > 0.0 and first_arrives_s + 0.5 > second_arrives_s:
         first.hurries = True
     if enter_b < -0.5 and (enter_a < -0.5 or order >= 0):
         return  # too late for giving way; the corridor keeps their bodies apart
@@ -180,16 +204,11 @@ def _settle(
             return
         gap_s = _GAP_S + (0.15 * max(first.speed - second.speed, 0.0) if merging else 0.0)
         second_clears_s = _seconds_to(agents, b, log, now, leave_b + second.length_m)
-        if second_clears_s + gap_s < _seconds_to(agents, a, log, now, enter_a):
+        if second_clears_s + gap_s < first_arrives_s:
             return
     if first_clears_s + (2.0 if merging else 0.7) < second_arrives_s or second_arrives_s == np.inf:
         return
-    limit = stop_before_junction(second, routes[second.route_first : second.route_stop], enter_b)
-    if second.faces_green and first.cos * second.cos + first.sin * second.sin < -0.8:
-        limit = stop_within(second, enter_b)  # a turn waits inside the junction, to go when the light changes
-    behind_m = enter_b - enter_a - first.length_m
-    if merging and behind_m > 0.0:
-        limit = max(limit, follow(second, behind_m, first.speed, first.acceleration))
+    limit = _giving_way(first, second, routes, enter_a, enter_b, merging)
     second.yield_mps2 = min(second.yield_mps2, limit)
 
 

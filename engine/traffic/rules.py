@@ -28,6 +28,8 @@ class RuleRollout:
             ego = np.array(ego, np.float64, order="C")
             if ego.shape != (len(self._rows), steps, 4):
                 raise ValueError(f"ego has shape {ego.shape}; pass {(len(self._rows), steps, 4)}.")
+            if not np.isfinite(ego).all():
+                raise ValueError("ego holds NaN or infinity; pass finite states, for refused rows too.")
         for index, row in enumerate(self._rows):
             row.step(steps, None if ego is None else ego[index])
 

@@ -1,0 +1,156 @@
+"""The protocol: exact replay, forks, pins and independence."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from traffic_scenes import assert_drives_smoothly, avenue, collisions, enter, roll, scene_of, start
+
+from hardmile.engine.logs import find_logs
+from hardmile.engine.scene.constraints import Constraint, MetaAction, RolloutRequest, SpeedIntent
+from hardmile.engine.scene.conventions import EGO_LENGTH_M, EGO_WIDTH_M, keyed_rng
+from hardmile.engine.traffic import RuleTraffic, label_meta_actions
+
+AGENTS = {
+    "ego": ((30, 0, 0), 10.0),
+    "lead": ((55, 0, 0), 10.0),
+    "follower": ((12, 0, 0), 10.0),
+    "beside": ((42, 3.5, 0), 9.0),
+    "oncoming": ((200, 7, np.pi), 10.0),
+    "parked": ((90, -3, 0), 0.0),
+}
+BRAKE = Constraint("lead", 0, 2, speed=SpeedIntent.HARD_BRAKE)
+EDITS = [
+    (BRAKE,),
+    (Constraint("beside", -0.5, 3, action=MetaAction.LANE_CHANGE_RIGHT), enter("new", 1, (120, 0, 0), 3)),
+    (Constraint("ego", 0, 3, action=MetaAction.TURN_LEFT),),
+    (),
+]
+
+
+def assert_same(one, other):
+    for name in ("poses", "velocities", "valid"):
+        np.testing.assert_array_equal(getattr(one, name), getattr(other, name))
+
+
+def states(tracks, agent):
+    return np.column_stack([tracks.poses[agent], tracks.speeds(agent)])
+
+
+def test_without_an_edit_the_rollout_is_the_log_and_then_carries_on():
+    scene = scene_of(avenue(), AGENTS, 60)
+    tracks = roll(scene)
+    assert_same(tracks.during(0, 60), scene.tracks)
+    assert tracks.sizes_m[0, :2].tolist() == [EGO_LENGTH_M, EGO_WIDTH_M]
+    assert tracks.valid.all()
+    np.testing.assert_allclose(tracks.poses[:, -1, 0], [130, 155, 112, 132, 100, 90], atol=0.1)
+
+
+def test_an_edit_disturbs_only_those_in_its_way():
+    scene = scene_of(avenue(), AGENTS)
+    tracks = roll(scene, BRAKE, steps=109)
+    assert (tracks.poses != scene.tracks.poses).any(axis=(1, 2)).tolist() == [True] * 3 + [False] * 3
+    assert collisions(tracks) == []
+
+
+def test_a_delayed_agent_outlives_its_track_until_it_gets_to_where_that_ends():
+    scene = scene_of(avenue(), AGENTS, 200)
+    scene.tracks.valid[2, 80:] = False
+    tracks = roll(scene, BRAKE, steps=190)
+    last = np.flatnonzero(tracks.valid[2])[-1]
+    assert last > 100
+    assert tracks.poses[2, last, 0] == pytest.approx(scene.tracks.poses[2, 79, 0], abs=2.0)
+
+
+def test_jitter_duplicates_and_close_passes_cause_no_braking():
+    noise = {"duplicate": ((31, 0.3, 0), 10.0), "close": ((70, -1.9, 0), 0.0)}
+    scene = scene_of(avenue(), {"ego": AGENTS["ego"]} | noise)
+    scene.tracks.poses[2] += keyed_rng("jitter").normal(0, 0.08, (110, 3))
+    tracks = roll(scene, Constraint("ego", -1.5, -1.0, speed=SpeedIntent.HARD_BRAKE, acceleration_mps2=2))
+    assert np.diff(tracks.speeds(0)[8:]).min() > -0.01
+    assert tracks.speeds(0)[-1] == pytest.approx(10)
+
+
+@given(cuts=st.lists(st.integers(0, 30), min_size=1, max_size=6), row=st.sampled_from([0, 1, 3]))
+def test_a_row_depends_on_neither_the_batch_nor_the_cuts_nor_forks(cuts, row):
+    scene = scene_of(avenue(), AGENTS)
+    batch = RuleTraffic().start(scene, [RolloutRequest(0, 15, edit) for edit in EDITS])
+    for steps in cuts:
+        batch.fork([row, row]).step(20)
+        batch = batch.fork(range(len(EDITS)))
+        batch.step(steps)
+    assert_same(batch.tracks(row), roll(scene, *EDITS[row], steps=sum(cuts)))
+
+
+def test_an_ego_pinned_to_its_log_disturbs_nobody():
+    scene = scene_of(avenue(), AGENTS)
+    rollout = start(scene)
+    rollout.step(80, states(scene.tracks, 0)[None, 1:81])
+    assert_same(rollout.tracks(0), scene.tracks.during(0, 81))
+
+
+def test_others_react_to_a_pinned_ego_only_as_it_unfolds():
+    scene = scene_of(avenue(), AGENTS)
+    steady = states(scene.tracks, 0)[1:81]
+    braking = steady.copy()
+    braking[30:, 3] = np.maximum(10 - 0.5 * np.arange(1, 51), 0)
+    braking[30:, 0] = steady[29, 0] + 0.1 * np.cumsum(braking[30:, 3])
+    rollout = start(scene).fork([0, 0])
+    rollout.step(80, np.array([steady, braking]))
+    tracks = rollout.tracks(1)
+    assert_same(tracks.during(0, 31), rollout.tracks(0).during(0, 31))
+    np.testing.assert_array_equal(states(tracks, 0)[1:], braking)
+    assert tracks.speeds(2)[-1] < 0.5
+    assert collisions(tracks) == []
+
+
+def test_a_released_ego_drives_on_from_where_it_was_pinned():
+    scene = scene_of(avenue(), {"ego": AGENTS["ego"]})
+    changed = roll(scene, Constraint("ego", -1.5, 2, action=MetaAction.LANE_CHANGE_LEFT))
+    rollout = start(scene)
+    rollout.step(28, states(changed, 0)[None, 1:29])
+    rollout.step(50)
+    assert rollout.tracks(0).poses[0, -1, 1] == pytest.approx(3.5, abs=0.05)
+    assert_drives_smoothly(rollout.tracks(0), 0)
+
+
+@pytest.mark.parametrize("pins", [np.zeros((1, 4, 4)), np.full((1, 5, 4), np.nan)])
+def test_bad_pins_are_an_error(pins):
+    with pytest.raises(ValueError, match="pass"):
+        start(scene_of(avenue(), AGENTS)).step(5, pins)
+
+
+@pytest.fixture(scope="module")
+def real_scenes(real_data):
+    return [entry.load() for entry in list(find_logs(str(real_data / "av2/train")).entries)[:20]]
+
+
+def test_real_logs_replay_exactly(real_scenes):
+    for scene in real_scenes:
+        rollout = RuleTraffic().start(scene, [RolloutRequest(scene.ego, 15)])
+        rollout.step(scene.tracks.steps - 1)
+        assert_same(rollout.tracks(0), scene.tracks)
+
+
+def test_lane_changes_in_real_logs_stay_on_the_road_and_read_back(real_scenes):
+    outcomes = []
+    for scene in real_scenes:
+        log = scene.tracks
+        edits = [
+            (agent, action)
+            for agent in np.flatnonzero(log.valid[:, 15] & (log.categories == 0))
+            for action in (MetaAction.LANE_CHANGE_LEFT, MetaAction.LANE_CHANGE_RIGHT)
+            if log.speeds(agent)[15] > 5
+        ]
+        requests = [
+            RolloutRequest(scene.ego, 15, (Constraint(log.ids[a], 0, 4, action=x),)) for a, x in edits
+        ]
+        rollout = RuleTraffic().start(scene, requests)
+        rollout.step(55)
+        for row, (agent, action) in enumerate(edits):
+            if rollout.refusals[row] is None:
+                tracks = rollout.tracks(row)
+                on_road = scene.map.on_road(tracks.poses[agent, 15:]).all()
+                outcomes.append(on_road and action in label_meta_actions(scene.lanes, tracks, agent)[15:])
+    assert len(outcomes) > 40
+    assert np.mean(outcomes) > 0.85
