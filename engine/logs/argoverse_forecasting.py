@@ -7,16 +7,17 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from hardmile.engine.scene.conventions import STEP_S
 from hardmile.engine.scene.geometry import center_from_rear_axle
 from hardmile.engine.scene.scene import Scene
 from hardmile.engine.scene.tracks import TYPICAL_SIZE_M, Category, Tracks
 
 from .argoverse_map import MAP_PREFIX, read_map
+from .argoverse_track_ends import restore_track_ends
 from .entry import LogEntry
 from .files import ABSENT, content_stamp, read_table, size_stamp
 from .limits import Defect, check_track_counts
 from .motion import check_poses, index_tracks, make_tracks
+from .resampling import smooth
 
 _EGO_ID = "AV"
 _STATE = ("position_x", "position_y", "heading", "velocity_x", "velocity_y")
@@ -29,14 +30,6 @@ _CATEGORIES = {
     "construction": Category.TRAFFIC_CONE,
 }
 _SIZES_M = {"bus": (11.5, 2.6, 3.2), "motorcyclist": (2.1, 0.8, 1.6), "riderless_bicycle": (1.7, 0.6, 1.1)}
-
-# The published positions went through a 2 s Savitzky-Golay filter that repeats each track's end points,
-# so every track seems to start and end at half its speed. This is the share of the true displacement
-# that the filter leaves in each step from an end: the running sum of its weights.
-_FILTER_STEPS = np.arange(-9, 10)
-_FILTER = np.convolve((269 - 5 * _FILTER_STEPS**2) / 2261, [0.5, 0.5])
-_END_GAINS = _FILTER.cumsum()[9:]
-_LEAST_GAIN = 0.4
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,26 +69,12 @@ def _tracks(table: pa.Table) -> Tracks:
     poses, velocities = states[..., :3], np.nan_to_num(states[..., 3:], nan=0.0, posinf=0.0, neginf=0.0)
     check_poses(ids, poses, valid)
 
-    _restore_track_ends(poses[..., :2], velocities, valid)
-    poses[0] = center_from_rear_axle(poses[0])
     types = table["object_type"].take(np.unique(agents, return_index=True)[1]).to_pylist()
     categories = [_CATEGORIES.get(name, Category.GENERIC_OBJECT) for name in types]
     sizes_m = [_SIZES_M.get(name, TYPICAL_SIZE_M[kind]) for name, kind in zip(types, categories, strict=True)]
+    if restore_track_ends(poses[..., :2], velocities, valid):
+        # The filter lets the tracker's jitter through, which would show as jerk in a stand-in ego's status.
+        poses[1:] = smooth(poses[1:], valid[1:], np.array(categories[1:]))
+    poses[0] = center_from_rear_axle(poses[0])
     speeds_mps = np.hypot(velocities[..., 0], velocities[..., 1])
     return make_tracks(ids, categories, np.array(sizes_m), poses, valid, speeds_mps)
-
-
-def _restore_track_ends(positions: np.ndarray, velocities: np.ndarray, valid: np.ndarray) -> None:
-    """Undoes the filter's slowing in place, unless the logged velocities show that there was none."""
-    agents, steps = np.arange(len(valid)), np.arange(valid.shape[1] - 1)
-    first, last = valid.argmax(axis=1), valid.shape[1] - 1 - valid[:, ::-1].argmax(axis=1)
-    moves = np.diff(positions, axis=1) * (valid[:, 1:] & valid[:, :-1])[..., None]
-    long = agents[last - first > len(_END_GAINS)]
-    expected = STEP_S * velocities[long, last[long] - 2]  # the very last velocity is halved too
-    if (moves[long, last[long] - 1] * expected).sum() >= 0.75 * (expected**2).sum():
-        return
-    from_start, from_end = steps - first[:, None], last[:, None] - 1 - steps
-    gains = _END_GAINS.take(from_start, mode="clip") + _END_GAINS.take(from_end, mode="clip") - 1.0
-    lost = moves * (1 / np.maximum(gains, _LEAST_GAIN) - 1)[..., None]
-    shifts = np.concatenate([np.zeros((len(valid), 1, 2)), lost.cumsum(axis=1)], axis=1)
-    positions += shifts - shifts[agents, (first + last) // 2, None]

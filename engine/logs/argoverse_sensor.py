@@ -27,11 +27,11 @@ _INTRINSICS = "calibration/intrinsics.feather"
 _POSE = ("qw", "qx", "qy", "qz", "tx_m", "ty_m", "tz_m")
 _SIZE = ("length_m", "width_m", "height_m")
 _POSE_WITHIN_NS = 50_000_000
-_AXLE_HEIGHT_M = 0.33  # Argoverse's ego frame is on the rear axle, and ours on the ground below it
+_AXLE_HEIGHT_M = 0.35  # Argoverse's ego frame is on the rear axle, and ours on the ground below it
 
 _KINDS = {
-    Category.VEHICLE: "REGULAR_VEHICLE LARGE_VEHICLE BUS ARTICULATED_BUS SCHOOL_BUS BOX_TRUCK TRUCK TRUCK_CAB "
-    "VEHICULAR_TRAILER RAILED_VEHICLE",
+    Category.VEHICLE: "REGULAR_VEHICLE LARGE_VEHICLE BUS ARTICULATED_BUS SCHOOL_BUS BOX_TRUCK TRUCK "
+    "TRUCK_CAB VEHICULAR_TRAILER RAILED_VEHICLE",
     Category.PEDESTRIAN: "PEDESTRIAN OFFICIAL_SIGNALER STROLLER WHEELCHAIR DOG ANIMAL",
     Category.BICYCLE: "BICYCLE BICYCLIST MOTORCYCLE MOTORCYCLIST WHEELED_DEVICE WHEELED_RIDER",
     Category.TRAFFIC_CONE: "CONSTRUCTION_CONE CONSTRUCTION_BARREL",

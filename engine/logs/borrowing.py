@@ -29,8 +29,8 @@ class BorrowingEntry(LogEntry):
         on_lanes = road_map.outlines.covers(_ego_poses(scene)).mean()
         if on_lanes < _LEAST_ON_LANES:
             raise Defect(
-                f"the ego is on the lanes borrowed from {self.lender.file} for only {on_lanes:.0%} of the log; "
-                "maps= must hold the same scene, with the same start",
+                f"the ego is on the lanes borrowed from {self.lender.file} for only {on_lanes:.0%} of "
+                "the log; maps= must hold the same scene, with the same start",
                 "no_lane_map",
             )
         return replace(scene, map=self.own.complete_borrowed(road_map, scene), lights=lent.lights)

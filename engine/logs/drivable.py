@@ -21,7 +21,7 @@ _LARGEST_ISLAND_M2 = 2000.0
 def drivable_from_lanes(
     lanes: Sequence[Lane], edges: Sequence[np.ndarray], extras: Sequence[np.ndarray]
 ) -> shapely.Geometry:
-    """Lanes widened to the road edges beside them, and rings of `extras`, with gaps closed but islands kept."""
+    """Lanes widened to the road edges beside them, and `extras`, with gaps closed but islands kept."""
     segments = np.concatenate([np.empty((0, 2, 2)), *map(segments_of, edges)])
     tree = shapely.STRtree(shapely.linestrings(segments))
     centerlines = linestrings([lane.centerline for lane in lanes])

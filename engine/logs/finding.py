@@ -59,7 +59,7 @@ def find_logs(
 
 
 def _borrowing(entry: LogEntry, lender: LogEntry | None) -> LogEntry:
-    if lender is None or not entry.lacks_lanes():
+    if lender is None or lender.file == entry.file or isinstance(entry, BrokenEntry):
         return entry
     return BorrowingEntry(entry.scene_id, entry.file, entry.split, entry, lender)
 

@@ -80,7 +80,8 @@ def _poses(records: list[dict[str, Any]]) -> np.ndarray:
 def _scene_rows(database: Any, scene: dict[str, Any]) -> SceneRows:
     if not database.sample_annotation:
         raise Defect("has no future: these tables hold no boxes, as in the test split", "no_future")
-    samples, token = [], scene["first_sample_token"]
+    samples: list[dict[str, Any]] = []
+    token = scene["first_sample_token"]
     while token:
         if len(samples) == len(database.sample):
             raise Defect("has samples that link in a circle")

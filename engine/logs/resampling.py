@@ -46,7 +46,7 @@ class Clock:
 def resample(
     clock: Clock, states: np.ndarray, valid: np.ndarray, categories: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """States (A, K, 3 or more) of x, y, heading, ... at every step, through the logged ones, with validity."""
+    """From states (A, K, 3 or more) of x, y, heading, ...: a smooth curve through them, and its validity."""
     shape = len(valid), int(clock.steps[-1]) + 1
     check_track_counts(*shape)
     states = np.where(valid[..., None], states, 0.0)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from hardmile.engine.scene.conventions import STEP_S
-from hardmile.engine.scene.geometry import center_from_rear_axle
+from hardmile.engine.scene.conventions import POSE_STRIDE, STEP_S
+from hardmile.engine.scene.geometry import center_from_rear_axle, wrap_angle
 from hardmile.engine.scene.scene import Scene
 from hardmile.engine.scene.tracks import Category, Tracks
 from hardmile.engine.storage import BadInput
@@ -113,11 +113,23 @@ def _tracks(scenario: dict[str, Any], source: str) -> tuple[Tracks, np.ndarray]:
         clock = Clock.of(np.arange(frame_count) * stride * STEP_S, round(stride))
         poses, valid = resample(clock, poses, valid, categories)
         frames = np.arange(valid.shape[1]) // round(stride)
-    if source.startswith("nuscenes"):  # its converter joins the 2 Hz boxes by straight lines
-        poses = smooth(poses, valid, categories)
+    if source.startswith("nuscenes"):
+        # Its converter joins the 2 Hz boxes by straight lines, and derives the velocities from those.
+        if stride < 1.5:
+            _extend_over_jump(poses[0], valid[0])
+        poses, speeds_mps = smooth(poses, valid, categories), None
     if source.startswith(_EGO_AT_REAR_AXLE):
         poses[0, valid[0]] = center_from_rear_axle(poses[0, valid[0]])
     return make_tracks(ids, categories, sizes_m, poses, valid, speeds_mps), frames
+
+
+def _extend_over_jump(ego: np.ndarray, valid: np.ndarray) -> None:
+    """The converted nuScenes ego runs on a drifting clock, and jumps back after the last keyframe but one."""
+    last = slice(-POSE_STRIDE - 1, None)
+    if len(ego) > POSE_STRIDE and valid[last].all():
+        moves = np.diff(ego[last], axis=0)
+        moves[:, 2] = wrap_angle(moves[:, 2])
+        ego[last] = ego[last][0] + np.arange(POSE_STRIDE + 1)[:, None] * np.median(moves, axis=0)
 
 
 def _size_m(state: dict[str, Any], valid: np.ndarray) -> np.ndarray:

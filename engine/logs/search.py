@@ -52,8 +52,8 @@ def search(location: str | os.PathLike[str], notes: list[str]) -> list[LogEntry]
         entries += walk.unreadable_tables
     if not entries:
         raise HardmileError(
-            f"no logs found at {path} ({_contents(path) if path.is_dir() else 'a file of no known kind'}); pass "
-            "an unpacked Argoverse 2, nuScenes or ScenarioNet folder, or a scene store"
+            f"no logs found at {path} ({_contents(path) if path.is_dir() else 'a file of no known kind'}); "
+            "pass an unpacked Argoverse 2, nuScenes or ScenarioNet folder, or a scene store"
         )
     return entries
 
