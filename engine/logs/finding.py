@@ -74,7 +74,9 @@ def _each_once(found: list[LogEntry], notes: list[str]) -> dict[str, LogEntry]:
         first = entries.setdefault(entry.scene_id, entry)
         if first is not entry:
             repeated.add(entry.scene_id)
-            entries[entry.scene_id] = min(first, entry, key=_shortcomings)
+            best = min(first, entry, key=_shortcomings)
+            # A copy that names no split must not slip a held-out scene into training.
+            entries[entry.scene_id] = replace(best, split=best.split or first.split or entry.split)
     if repeated:
         notes.append(f"Found more than once, and taken once: {some_of(sorted(repeated))}.")
     return entries

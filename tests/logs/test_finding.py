@@ -30,6 +30,11 @@ def test_training_is_preferred_only_where_there_is_a_choice(root):
     assert ids(root, split="train", scenes=["v1"]) == ["v1"]
 
 
+def test_a_copy_outside_its_split_stays_held_out(root):
+    shutil.copytree(root / "val/v1", root / "backup/v1")
+    assert ids(root, prefer_training=True) == ["t1", "t2"]
+
+
 def test_a_scene_is_found_from_its_folder_its_files_and_home(root, monkeypatch):
     monkeypatch.setenv("HOME", str(root))
     for path in [root / "train/t1", *(root / "train/t1").iterdir(), "~/train/t1/"]:
