@@ -20,6 +20,7 @@ from .motion import check_poses, index_tracks, make_tracks
 from .resampling import smooth
 
 _EGO_ID = "AV"
+_DRIVE = "slice_id"  # the recording; only later releases name it
 _STATE = ("position_x", "position_y", "heading", "velocity_x", "velocity_y")
 _CATEGORIES = {
     "vehicle": Category.VEHICLE,
@@ -39,9 +40,11 @@ class ForecastingEntry(LogEntry):
         return Path(self.file).with_name(f"{MAP_PREFIX}{self.scene_id}.json")
 
     def read(self) -> Scene:
-        tracks = _tracks(read_table(Path(self.file), ("track_id", "object_type", "timestep", *_STATE)))
+        table = read_table(Path(self.file), ("track_id", "object_type", "timestep", *_STATE), [_DRIVE])
+        named = table[_DRIVE][0].as_py() if _DRIVE in table.column_names else None
+        drive = str(named or self.scene_id)
         return Scene(
-            self.scene_id, "av2", self.scene_id, tracks, 0, read_map(self.map_file), split=self.split
+            self.scene_id, "av2", drive, _tracks(table), 0, read_map(self.map_file), split=self.split
         )
 
     def stamps(self) -> Iterable[str]:

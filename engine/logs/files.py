@@ -76,21 +76,21 @@ def read_bytes(file: str | Path) -> bytes:
         return Path(file).read_bytes()
 
 
-def read_table(file: Path, columns: Sequence[str]) -> pa.Table:
-    """Those columns of a Parquet or Feather file."""
+def read_table(file: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> pa.Table:
+    """Those columns of a Parquet or Feather file, and the optional ones that it has."""
     content = pa.BufferReader(read_bytes(file))
     with decoding(file):
         if file.suffix == ".parquet":
             parquet = pq.ParquetFile(content)
             check_limit(parquet.metadata.num_rows, MAX_STATES, "rows")
-            table = parquet.read(columns, use_threads=False)
+            table = parquet.read([*columns, *optional], use_threads=False)
         else:
             table = pa.ipc.open_file(content).read_all()
         if missing := [name for name in columns if name not in table.column_names]:
             raise Defect(f"lacks the columns {', '.join(missing)}")
         if not len(table):
             raise Defect("has no rows")
-        return table.select(columns)
+        return table.select([*columns, *(name for name in optional if name in table.column_names)])
 
 
 def content_stamp(file: str | Path) -> str:

@@ -25,6 +25,13 @@ def test_forecasting_ego_is_centred_ahead_of_its_logged_rear_axle(tmp_path):
     assert tracks.velocities[..., 0] == pytest.approx(SPEED_MPS)  # unfiltered tracks are left alone
 
 
+def test_the_drive_is_the_recording_where_the_file_names_one(tmp_path):
+    table = forecasting_table()
+    named = table.append_column("slice_id", pa.array(["recording"] * len(table)))
+    assert load(write_forecasting(tmp_path, "a", named)).drive == "recording"
+    assert load(write_forecasting(tmp_path, "b", table)).drive == "b"
+
+
 @pytest.mark.parametrize("write", [write_forecasting, write_sensor_log])
 def test_map_keeps_same_direction_neighbours_and_links_inside_it(tmp_path, write):
     road = load(write(tmp_path)).map
