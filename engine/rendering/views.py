@@ -13,7 +13,7 @@ from .flat_raster import paint_shapes
 from .ground import Layer
 from .palette import COLOURS, INTENSITIES, Paint
 from .rigs import image_from_ego
-from .solids import cast_beams, draw_solids, ground_distances
+from .solids import LENGTH, WIDTH, cast_beams, draw_solids, ground_distances
 
 BEAM_ELEVATIONS_RAD = np.radians(np.linspace(-30.67, 10.67, 32))  # a Velodyne HDL-32E's
 BEAM_AZIMUTHS_RAD = np.radians(np.arange(0.0, 360.0, 0.5))
@@ -79,7 +79,8 @@ class LidarView:
         top_view = _ground_picture((_TOP_VIEW_PX,) * 2, self.top_view_from_ego @ ego_from_world, layers)
         paints = np.where(self.in_top_view, top_view.take(self.top_view_pixels), np.uint8(Paint.GROUND))
         ranges_m = self.ground_ranges_m.copy()
-        cast_beams(ranges_m, paints, self.rays, self.origin, solids)
+        apart_m = np.hypot(*(solids[:, :2] - self.origin[:2]).T) - solids[:, LENGTH] - solids[:, WIDTH]
+        cast_beams(ranges_m, paints, self.rays, self.origin, solids[apart_m < LIDAR_RANGE_M])
         hit = np.flatnonzero(ranges_m <= LIDAR_RANGE_M)
         points = np.empty((len(hit), 4), np.float32)
         points[:, :3] = (

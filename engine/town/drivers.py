@@ -29,7 +29,7 @@ _BODIES = (_CAR, _VAN, _TRUCK, _BUS, _BICYCLE)
 _OVERHANG_M = 0.25  # the most by which a truck's or a bus's ends may swing out in a bend
 _CYCLING_LIMIT_MPS = 14.0  # faster roads have no cyclists
 _LEAST_HEADWAY_S = 3.5  # between entries at the map's edge
-_TURN_NOTICE_M = 90.0
+_NOTICE_M = {"TURN": 90.0, "U_TURN": 45.0}  # asked any earlier, a driver turns round in mid-block
 _NEAR_EGO_M = 90.0
 
 
@@ -154,12 +154,11 @@ class Drivers:
         turns_rad = np.array([lanes.turns_rad[way] for way in ways])
         odds = np.select([abs(turns_rad) >= U_TURN_RAD, abs(turns_rad) > TURN_RAD], [0.2, 1.0], 1.5)
         choice = self._rng.choice(len(ways), p=odds / odds.sum())
-        start_s = driver.enters_s + max(driver.to_junction_m - _TURN_NOTICE_M, 0) / max(
-            driver.spawn.speed_mps, 1
-        )
+        kind = "U_TURN" if abs(turns_rad[choice]) >= U_TURN_RAD else "TURN"
+        before_m = max(driver.to_junction_m - _NOTICE_M[kind], 0.0)
+        start_s = driver.enters_s + before_m / max(driver.spawn.speed_mps, 1.0)
         if ways[choice] == usual or abs(turns_rad[choice]) <= TURN_RAD or start_s > ROLLOUT_S:
             return None
-        kind = "U_TURN" if abs(turns_rad[choice]) >= U_TURN_RAD else "TURN"
         action = MetaAction[f"{kind}_{'LEFT' if turns_rad[choice] > 0 else 'RIGHT'}"]
         return constraint(driver.name, start_s, start_s + 10.0, action=action)
 

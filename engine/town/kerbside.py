@@ -9,23 +9,26 @@ from hardmile.engine.scene.constraints import Constraint, Lifecycle, MetaAction,
 from hardmile.engine.scene.conventions import STEP_S
 from hardmile.engine.scene.geometry import shift_forward
 from hardmile.engine.scene.lane_graph import LaneGraph
+from hardmile.engine.scene.paths import project
 from hardmile.engine.scene.road_map import Light, Lights
 from hardmile.engine.scene.tracks import Category
-from hardmile.engine.traffic.routes import TURN_RAD
+from hardmile.engine.traffic.routes import ROUTE_LENGTH_M, TURN_RAD
 
 from .drivers import car_size
 from .network import Town
 from .timing import ROLLOUT_S, WARM_UP_S, constraint
 
 _MOST_PARKED = 36
+_PULL_OUT_CHANCE = 0.5
+_FREE_AHEAD_M = 8.0
 _STROLLING_RANGE_M = 90.0
 _SAFE_CROSSING_S = 6.0  # of red ahead for the through traffic, when a pedestrian sets off
 
 
-def parked_cars(rng: np.random.Generator, town: Town) -> list[Spawn]:
+def parked_cars(rng: np.random.Generator, town: Town) -> dict[str, Spawn]:
     taken = town.parking_spots[rng.random(len(town.parking_spots)) < rng.uniform(0.15, 0.7)]
     nearest = np.argsort(np.hypot(*(taken[:, :2] - town.center).T), kind="stable")[:_MOST_PARKED]
-    cars = []
+    cars: dict[str, Spawn] = {}
     for spot in taken[np.sort(nearest)]:
         x, y, heading = shift_forward(spot, rng.uniform(-0.5, 0.5)) + rng.uniform(-1, 1, 3) * (
             0.06,
@@ -33,8 +36,26 @@ def parked_cars(rng: np.random.Generator, town: Town) -> list[Spawn]:
             0.025,
         )
         length, width, height = car_size(rng)
-        cars.append(Spawn(Category.VEHICLE, (x, y, heading), 0.0, (length, width, height)))
+        cars[f"parked-{len(cars)}"] = Spawn(Category.VEHICLE, (x, y, heading), 0.0, (length, width, height))
     return cars
+
+
+def pulling_out(rng: np.random.Generator, lanes: LaneGraph, cars: dict[str, Spawn]) -> list[Constraint]:
+    """Now and then, one car joins the traffic. It needs a free bay ahead, and road until the log ends."""
+    if rng.random() > _PULL_OUT_CHANCE:
+        return []
+    start_s = rng.uniform(WARM_UP_S + 1.0, ROLLOUT_S - 8.0)
+    poses = np.array([car.pose for car in cars.values()])
+    for name in rng.permutation(list(cars)).tolist():
+        pose = np.array(cars[name].pose)
+        nearest_m = np.hypot(*(poses - shift_forward(pose, _FREE_AHEAD_M))[:, :2].T).min()
+        lane, *onward = lanes.extend(lanes.lanes_at(pose, within_m=6.0)[:1], ROUTE_LENGTH_M)
+        needed_m = lanes.map.speed_limits_mps[lane] * (ROLLOUT_S - start_s)
+        if nearest_m > 0.9 * _FREE_AHEAD_M and sum(lanes.lengths_m[ahead] for ahead in onward) > needed_m:
+            is_on_the_right = project(lanes.paths[lane], pose[0], pose[1])[1] < 0
+            action = MetaAction.LANE_CHANGE_LEFT if is_on_the_right else MetaAction.LANE_CHANGE_RIGHT
+            return [constraint(name, start_s, start_s + 5.0, action=action)]
+    return []
 
 
 def pedestrians(rng: np.random.Generator, town: Town, lanes: LaneGraph, lights: Lights) -> list[Constraint]:

@@ -26,7 +26,7 @@ from .network import Network
 from .roads import ExtraLane, Mouth, Road, Section, Tip, add_crosswalk, add_road, add_run_off, piece_count
 from .sections import avenue, highway, one_way_street, street
 
-_ARM_S = 19.0  # of driving at the limit, so that the ego stays on the map whichever way it leaves
+_ARM_S = 21.0  # of driving at the limit, so that the ego stays on the map whichever way it leaves
 _SKEW_RAD = 0.5
 _RIGHT_ANGLE = math.pi / 2
 

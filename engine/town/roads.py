@@ -269,8 +269,9 @@ def _add_lane_asphalt(network: Network, centerline: np.ndarray, section: Section
 def _add_verge(network: Network, path: np.ndarray, section: Section, against_traffic: bool) -> None:
     """Notes the parking spots and the pavement on the right of a path."""
     if section.parking_m:
-        for s in np.arange(_KEEP_CLEAR_M, path[-1, 3] - _KEEP_CLEAR_M, _PARKING_PITCH_M):
-            spot = pose_beside(path, s, section.shoulder_m / 2 + section.parking_m / 2 - section.kerb_m)
+        bays = make_path(to_the_right(path, section.kerb_m - (section.shoulder_m + section.parking_m) / 2))
+        for s in np.arange(_KEEP_CLEAR_M, bays[-1, 3] - _KEEP_CLEAR_M, _PARKING_PITCH_M):
+            spot = pose_beside(bays, s)
             spot[2] += np.pi * against_traffic
             network.parking_spots.append(spot)
     for s in np.arange(_KEEP_CLEAR_M, path[-1, 3] - _KEEP_CLEAR_M, 2 * _KEEP_CLEAR_M):
