@@ -137,10 +137,12 @@ def _move(me: Record, route: np.ndarray, wanted_mps2: float) -> None:
         kept = 1.0 - min(moved_m / (1.0 if me.category == PEDESTRIAN else _SETTLING_M), 0.5)
         me.arc_m, me.offset_m, me.skew_rad = me.arc_m + moved_m, me.offset_m * kept, me.skew_rad * kept * kept
         x, y, heading = pose_on(route, me.arc_m)
+        cos, sin = math.cos(heading), math.sin(heading)
+        me.x, me.y, me.vx, me.vy = x - me.offset_m * sin, y + me.offset_m * cos, speed * cos, speed * sin
         me.heading = wrap_angle(heading + me.skew_rad)
         me.cos, me.sin = math.cos(me.heading), math.sin(me.heading)
-        me.x, me.y = x - me.offset_m * me.sin, y + me.offset_m * me.cos
-    me.vx, me.vy = speed * me.cos, speed * me.sin
+    else:
+        me.vx, me.vy = 0.0, 0.0
 
 
 @kernel

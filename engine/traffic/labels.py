@@ -49,7 +49,7 @@ def label_meta_actions(lanes: LaneGraph, tracks: Tracks, agent: int) -> np.ndarr
         geometry = lines.points, lines.offsets, lines.bounds, turns_rad, road.for_vehicles
         _match_lanes(frames, *geometry, 0.0)
         _label_turns(frames, found)
-        # Junction lanes overlap. Where the track is not turning, its drift is measured from the straight ones.
+        # Junction lanes overlap. Outside turns, drift is measured from the straight ones.
         _match_lanes(frames, *geometry, _NOT_TURNING_COST)
         frames[found != MetaAction.KEEP_STRAIGHT, _DRIFT] = 0.0
         _label_shifts(frames, found)
@@ -145,9 +145,9 @@ def _net_turn_rad(frames: np.ndarray, first: int, stop: int) -> float:
 @kernel
 def _label_turns(frames: np.ndarray, labels: np.ndarray) -> None:
     """A bend is a turn if it is made in a junction or away from the lanes; otherwise the road is curved."""
-    count, stop = len(frames), np.int64(0)
+    count, stop = len(frames), 0
     while stop < count:
-        first, side = stop, _bend(frames, stop)  # type: ignore[arg-type]
+        first, side = stop, _bend(frames, stop)
         stop += 1
         if side == 0:
             continue
@@ -156,9 +156,9 @@ def _label_turns(frames: np.ndarray, labels: np.ndarray) -> None:
             if bend == -side or frames[k, _TRAVEL] - frames[stop - 1, _TRAVEL] > 5.0:
                 break
             if bend == side:
-                stop = np.int64(k + 1)
+                stop = k + 1
         in_junction_rad, astray_rad, lane_rad = 0.0, 0.0, 0.0
-        for k in range(int(first) + 1, stop):
+        for k in range(first + 1, stop):
             turned_rad = side * (frames[k, _HEADING] - frames[k - 1, _HEADING])
             if frames[k, _ASTRAY]:
                 astray_rad += turned_rad

@@ -82,15 +82,20 @@ def _logged_route(lanes: LaneGraph, waypoints: np.ndarray, on_foot: bool) -> tup
 def _summarise(log: np.ndarray, agents: np.ndarray) -> None:
     """Finds each track's last step, and whether it only jitters about one place."""
     for a in range(len(agents)):
+        me = agents[a]
         first, count, vx, vy, reach_m = -1, 0, 0.0, 0.0, 0.0
         for step in range(len(log)):
             now = log[step, a]
             if now.present:
                 first = step if first < 0 else first
-                agents[a].last_step = step
-                count, vx, vy = count + 1, vx + now.vx, vy + now.vy
-                reach_m = max(reach_m, math.hypot(now.x - log[first, a].x, now.y - log[first, a].y))
-        agents[a].parked = reach_m < _PARKED_WITHIN_M and math.hypot(vx, vy) <= _PARKED_MPS * count
+                me.last_step, count = step, count + 1
+                dx, dy = now.x - log[first, a].x, now.y - log[first, a].y
+                if me.category == PEDESTRIAN:
+                    vx, vy, reach_m = vx + now.vx, vy + now.vy, max(reach_m, math.hypot(dx, dy))
+                else:  # a box that slides sideways is noise
+                    vx += now.vx * now.cos + now.vy * now.sin
+                    reach_m = max(reach_m, abs(dx * now.cos + dy * now.sin))
+        me.parked = reach_m < _PARKED_WITHIN_M and math.hypot(vx, vy) <= _PARKED_MPS * count
 
 
 @kernel

@@ -127,11 +127,7 @@ class Manoeuvres:
         gaining_m = 0.5 * (cruise - self.speed) ** 2 / 1.6
         if back_m - 0.3 * ramp_m > cruise * span_s - gaining_m:
             raise Impossible("cannot get round and back within the span")
-        lanes = self.lanes
-        passed = lanes.extend(
-            self.here[:1], back_m + self._place(self.here[0])[0] - lanes.lengths_m[self.here[0]]
-        )
-        if any(lanes.map.in_intersection[lane] and abs(lanes.turns_rad[lane]) > TURN_RAD for lane in passed):
+        if any(map(self._turns, self._lanes_within(back_m))):
             raise Impossible("has to turn at a junction, where it should go round")
         knots = [(start_m + out_m, side * shift_m), (past_m, side * shift_m), (back_m, 0.0)]
         if start_m > 8.0:
@@ -160,18 +156,32 @@ class Manoeuvres:
 
     def _lane_beside(self, side: int, span_s: float) -> int:
         """The neighbouring lane, or the one that a vehicle at the kerb would pull out into."""
-        nearest = self.here[:1] or self.lanes.lanes_at(self.pose, within_m=6.0, within_rad=0.6)[:1]
-        if nearest and -side * self._place(nearest[0])[1] > (1.2 if self.speed < 2.0 else 2.0):
-            return nearest[0]
-        if self.here:
-            column = LEFT if side > 0 else RIGHT
-            if (target := self.lanes.neighbor(self.here[0], column)) is not None:
-                return target
-            left_m = self.lanes.lengths_m[self.here[0]] - self._place(self.here[0])[0]
-            soon = self.lanes.extend(self.here[:1], 0.5 * self.speed * span_s - left_m)
-            if any(self.lanes.neighbor(lane, column) is not None for lane in soon):
-                raise NotYet(f"has no lane on its {_name(side)}")
+        lanes, column = self.lanes, LEFT if side > 0 else RIGHT
+        least_m = 1.2 if self.speed < 2.0 else 2.0
+        in_lane = self.here and -side * self._place(self.here[0])[1] < least_m
+        if in_lane and (neighbor := lanes.neighbor(self.here[0], column)) is not None:
+            if -side * self._place(neighbor)[1] < 1.2:
+                raise NotYet(f"has no separate lane on its {_name(side)}")
+            return neighbor
+        # Maps link no neighbours to the kerb, nor always inside junctions.
+        parallel = lanes.lanes_at(self.pose, within_m=5.0, within_rad=0.25 if in_lane else 0.6)
+        for lane in sorted(parallel, key=self._turns):
+            arc_m, offset_m = self._place(lane)
+            abreast = -1.0 <= arc_m <= lanes.lengths_m[lane] + 1.0
+            if abreast and -side * offset_m >= least_m and not (in_lane and self._turns(lane)):
+                return lane
+        if in_lane and any(
+            lanes.neighbor(lane, column) is not None for lane in self._lanes_within(0.5 * self.speed * span_s)
+        ):
+            raise NotYet(f"has no lane on its {_name(side)}")
         raise Impossible(f"has no lane on its {_name(side)}")
+
+    def _turns(self, lane: int) -> bool:
+        return bool(self.lanes.map.in_intersection[lane]) and abs(self.lanes.turns_rad[lane]) > TURN_RAD
+
+    def _lanes_within(self, distance_m: float) -> list[int]:
+        lane = self._lane()
+        return self.lanes.extend([lane], distance_m + self._place(lane)[0] - self.lanes.lengths_m[lane])
 
     def _ways_through_junctions(self) -> Iterator[tuple[list[int], float, float, float]]:
         """Each way through each junction ahead, nearest first: chain, distance, turn and length."""
@@ -189,7 +199,7 @@ class Manoeuvres:
                 turn_rad = sum(lanes.turns_rad[lane] for lane in way)
                 if onward and len(way) < 4:
                     ways += [[*way, lane] for lane in onward]
-                if not onward or abs(turn_rad) > TURN_RAD:
+                if not onward or (abs(turn_rad) > TURN_RAD and not all(map(self._turns, onward))):
                     yield approach + way, distance_m, turn_rad, sum(lanes.lengths_m[lane] for lane in way)
             approach = [*approach, lanes.straightest(entries) if approach else own]
             distance_m += lanes.lengths_m[approach[-1]]

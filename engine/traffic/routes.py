@@ -78,8 +78,8 @@ class RouteTable:
 @kernel
 def index_at(route: np.ndarray, arc_m: float) -> int:
     """The last point at or before an arc length, or the nearer end."""
-    last = len(route) - 1
-    return int(min(max(arc_m / route[1, ARC], 0.0), last))
+    position = arc_m / route[1, ARC]
+    return int(min(position, len(route) - 1)) if position > 0.0 else 0
 
 
 @kernel

@@ -23,6 +23,7 @@ from .routes import RouteTable
 from .state import blank_agents
 
 _RETRY_STEPS = 2
+_FOREVER = 2**31
 _NO_PINS = np.empty((0, 4))
 _ENTRY, _STAY, _ACTION, _SPEED, _EXIT = range(5)  # the order of work within one step
 
@@ -129,7 +130,7 @@ class Simulation:
         agents[: len(tracks)] = logged.agents
         agents["length_m"], agents["width_m"] = self._sizes_m[:, :2].T
         agents["category"] = self._categories
-        agents["alive_until"][ego] = np.iinfo(np.int64).max
+        agents["alive_until"][ego] = _FOREVER
         replay(agents, logged.log[request.first_step])
 
     def _tasks_of(self, index: int) -> list[_Task]:
@@ -179,7 +180,7 @@ class Simulation:
     def _run(self, stage: int, constraint: Constraint) -> None:
         director, agent = self._director(), self._index[constraint.agent]
         me = self._agents[agent]
-        until = self._request.first_step + constraint.steps[1]
+        until = min(self._request.first_step + constraint.steps[1], _FOREVER)
         if stage == _ENTRY:
             assert constraint.spawn is not None
             director.enter(agent, constraint.spawn)

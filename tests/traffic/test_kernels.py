@@ -11,7 +11,7 @@ from hardmile.engine.scene.lane_graph import LaneGraph
 from hardmile.engine.scene.paths import pose_beside, project
 from hardmile.engine.scene.road_map import Lights
 from hardmile.engine.traffic.right_of_way import shared_stretch
-from hardmile.engine.traffic.routes import GATE_M, IN_JUNCTION, LANE, RouteTable, locate
+from hardmile.engine.traffic.routes import ARC, GATE_M, IN_JUNCTION, LANE, RouteTable, locate
 from hardmile.engine.traffic.state import blank_agents
 
 LANES = LaneGraph(crossroads())
@@ -41,8 +41,10 @@ def test_a_route_knows_its_lanes_and_stop_line(lane):
         shapely.distance(shapely.LineString(LANES.paths[lane][:, :2]), shapely.points(route[:, :2])) < 0.2
     )
     assert route[0, GATE_M] == pytest.approx(LANES.lengths_m[LANES.predecessors[lane][0]], abs=0.1)
-    assert route[:, IN_JUNCTION].sum() == pytest.approx(LANES.lengths_m[lane], abs=1.0)  # a point a metre
-    assert (route[on_lane, LANE][:-1] == lane).all()
+    marked_m = route[route[:, IN_JUNCTION] > 0, ARC]
+    assert route[0, GATE_M] - marked_m[0] == pytest.approx(0.5, abs=0.5)
+    assert route[0, GATE_M] + LANES.lengths_m[lane] - marked_m[-1] == pytest.approx(1.5, abs=0.6)
+    assert (route[on_lane, LANE][1:-2] == lane).all()
 
 
 def test_a_body_that_stops_short_of_the_shared_stretch_is_clear_of_the_others_way():

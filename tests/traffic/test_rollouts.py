@@ -6,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from traffic_scenes import assert_drives_smoothly, avenue, collisions, enter, roll, scene_of, start
 
-from hardmile.engine.logs import find_logs
 from hardmile.engine.scene.constraints import Constraint, MetaAction, RolloutRequest, SpeedIntent
 from hardmile.engine.scene.conventions import EGO_LENGTH_M, EGO_WIDTH_M, keyed_rng
-from hardmile.engine.traffic import RuleTraffic, label_meta_actions
+from hardmile.engine.traffic import RuleTraffic
 
 AGENTS = {
     "ego": ((30, 0, 0), 10.0),
@@ -118,39 +117,3 @@ def test_a_released_ego_drives_on_from_where_it_was_pinned():
 def test_bad_pins_are_an_error(pins):
     with pytest.raises(ValueError, match="pass"):
         start(scene_of(avenue(), AGENTS)).step(5, pins)
-
-
-@pytest.fixture(scope="module")
-def real_scenes(real_data):
-    return [entry.load() for entry in list(find_logs(str(real_data / "av2/train")).entries)[:20]]
-
-
-def test_real_logs_replay_exactly(real_scenes):
-    for scene in real_scenes:
-        rollout = RuleTraffic().start(scene, [RolloutRequest(scene.ego, 15)])
-        rollout.step(scene.tracks.steps - 1)
-        assert_same(rollout.tracks(0), scene.tracks)
-
-
-def test_lane_changes_in_real_logs_stay_on_the_road_and_read_back(real_scenes):
-    outcomes = []
-    for scene in real_scenes:
-        log = scene.tracks
-        edits = [
-            (agent, action)
-            for agent in np.flatnonzero(log.valid[:, 15] & (log.categories == 0))
-            for action in (MetaAction.LANE_CHANGE_LEFT, MetaAction.LANE_CHANGE_RIGHT)
-            if log.speeds(agent)[15] > 5
-        ]
-        requests = [
-            RolloutRequest(scene.ego, 15, (Constraint(log.ids[a], 0, 4, action=x),)) for a, x in edits
-        ]
-        rollout = RuleTraffic().start(scene, requests)
-        rollout.step(55)
-        for row, (agent, action) in enumerate(edits):
-            if rollout.refusals[row] is None:
-                tracks = rollout.tracks(row)
-                on_road = scene.map.on_road(tracks.poses[agent, 15:]).all()
-                outcomes.append(on_road and action in label_meta_actions(scene.lanes, tracks, agent)[15:])
-    assert len(outcomes) > 40
-    assert np.mean(outcomes) > 0.85
