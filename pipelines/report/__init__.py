@@ -1,7 +1,5 @@
-"""report.html"""
+"""report.html: one self-contained page about a `generate` or `mine` run."""
 
-from hardmile.engine.storage import Folder
+from .page import write_report
 
-
-def write_report(run: Folder) -> None:
-    pass
+__all__ = ["write_report"]
