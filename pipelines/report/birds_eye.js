@@ -48,6 +48,12 @@ function pathOf(lines, closed) {
   return path;
 }
 
+// Two lanes that run opposite ways share a boundary. Drawn from the same end, their dashes coincide.
+function fromLowEnd(line) {
+  if (line[0] + line[1] <= line.at(-2) + line.at(-1)) return line;
+  return line.map((_, i) => line[line.length - 2 - i + 2 * (i % 2)]);
+}
+
 function pathThrough(poses) {
   const path = new Path2D();
   for (const pose of poses) if (pose) path.lineTo(pose[0], pose[1]);
@@ -64,7 +70,8 @@ class Sample {
     this.ego = this.edit.find((agent) => agent.ego);
     this.road = data.road.map((ring) => pathOf([ring], true));
     this.crosswalks = data.crosswalks.map((ring) => pathOf([ring], true));
-    this.marks = RULES.marks.map((_, mark) => pathOf(data.boundaries.filter((_, i) => data.marks[i] === mark)));
+    const boundaries = data.boundaries.map(fromLowEnd);
+    this.marks = RULES.marks.map((_, mark) => pathOf(boundaries.filter((_, i) => data.marks[i] === mark)));
     this.stopLines = data.stopLines.map((line) => pathOf([line]));
     this.route = pathOf([data.route]);
     this.aimCamera();
@@ -164,7 +171,7 @@ class BirdsEye {
       this.fill(ring, colors.paint, 0.3);
       this.stroke(ring, colors.paint, 1, { alpha: 0.7 });
     }
-    this.stroke(sample.route, colors.route, 3 / this.pixelM);
+    if (this.edited) this.stroke(sample.route, colors.route, 3 / this.pixelM);
     RULES.marks.forEach((mark, index) => {
       if (mark === "none") return;
       this.stroke(sample.marks[index], mark.endsWith("yellow") ? colors["yellow-paint"] : colors.paint, 1.2, {

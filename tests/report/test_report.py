@@ -16,6 +16,8 @@ import shapely
 from PIL import Image
 from small_run import small_run
 
+from hardmile.engine.editing.diagnosis import Failure
+from hardmile.engine.scene.constraints import MetaAction, SpeedIntent
 from hardmile.engine.scene.geometry import center_from_rear_axle, invert, transform, wrap_angle
 from hardmile.engine.scene.polylines import Polylines
 from hardmile.engine.scene.road_map import Lights, RoadMap
@@ -207,6 +209,11 @@ def test_every_reason_and_edit_is_counted(run, page):
         assert f"{reason} {count} {wording.REJECT_MEANINGS[reason]}" in text
     edits = [sample.edit for sample in read_samples(run)]
     assert all(f"{wording.words(edit)} {edits.count(edit)} " in text for edit in edits)
+
+
+def test_every_diagnosis_and_intent_has_words():
+    assert set(wording._DIAGNOSES) == set(Failure) == {*wording.FAILURE_MEANINGS, "none"}
+    assert {intent.name.lower() for intent in (*MetaAction, *SpeedIntent)} <= set(wording._DEEDS)
 
 
 def test_constraints_are_told_on_the_samples_clock():
