@@ -6,6 +6,7 @@ import secrets
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 _TOKEN = secrets.token_hex(32)  # Ray reads it once a process
 _CLOSED_PORT = "http://127.0.0.1:9"
@@ -56,6 +57,28 @@ def embedded_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[N
                     logging_level=logging.ERROR,
                     runtime_env={"env_vars": users_proxies},
                 )
+            _spend_false_alarm()
             yield
         finally:
             ray.shutdown()
+
+
+def _spend_false_alarm() -> None:
+    """Ray's core prints an error, once a process, at Ray Data's first actor (ray-project/ray 53727).
+
+    It is harmless and has no switch, so it is set off here with the stream closed.
+    """
+    import ray
+
+    stream = os.dup(2)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            ray.kill(ray.remote(_Idle).options(num_cpus=0, max_restarts=1).remote(ray.put(None)))
+        finally:
+            os.dup2(stream, 2)
+            os.close(stream)
+
+
+class _Idle:
+    def __init__(self, _: object) -> None: ...

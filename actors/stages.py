@@ -77,10 +77,11 @@ class Simulate(Stage):
     name = "simulate"
     traffic: Resident[TrafficModel]
     editor: Editor
+    oversample: float
     seed: int
 
     def work(self, unit: Unit, scene: Scene) -> int:
-        vary(unit, scene, self.editor, self.traffic.model, self.seed)
+        vary(unit, scene, self.editor, self.traffic.model, self.oversample, self.seed)
         unit.record.counts["verified"] = len(unit.variants)
         return unit.record.counts["rollouts"]
 

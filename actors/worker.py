@@ -13,6 +13,8 @@ from hardmile.engine.storage import HardmileError
 
 from .stages import Stage, read, run_stages, stash
 
+MOST_DEATHS = 3
+
 
 @dataclass(frozen=True)
 class Finished:
@@ -35,9 +37,10 @@ class Worker:
     """Runs adjacent stages that have equal resources. The first also reads, and the last also writes."""
 
     stages: Sequence[Stage]
-    reads: bool
-    writes_to: RunFolder | None
+    run: RunFolder
     traffic: str
+    reads: bool = True
+    writes: bool = True
 
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, list[bytes]]:
         return {"unit": [pickle.dumps(self.process(pickle.loads(row))) for row in batch["unit"]]}
@@ -45,15 +48,20 @@ class Worker:
     def process(self, unit: Unit | Faulted) -> Unit | Finished | Faulted:
         if isinstance(unit, Faulted):
             return unit
+        scene = unit.record.scene
         try:
-            if self.reads:
-                read(unit)
-            run_stages(unit, self.stages)
-            if self.writes_to is None:
-                return unit
-            name, size = stash(unit, self.writes_to, self.traffic)
-            return Finished(unit.record, name, size)
+            # Ray retries a dead actor's work for ever, so the deaths are counted on disk.
+            with self.run.attempt(unit.record) as deaths:
+                if deaths >= MOST_DEATHS:
+                    return Faulted(scene, f"its worker died {deaths} times: out of memory, or a crash", False)
+                if self.reads:
+                    read(unit)
+                run_stages(unit, self.stages)
+                if not self.writes:
+                    return unit
+                name, size = stash(unit, self.run, self.traffic)
+                return Finished(unit.record, name, size)
         except HardmileError as error:
-            return Faulted(unit.record.scene, str(error), stops_job=True)
+            return Faulted(scene, str(error), stops_job=True)
         except Exception:
-            return Faulted(unit.record.scene, traceback.format_exc(), stops_job=False)
+            return Faulted(scene, traceback.format_exc(), stops_job=False)

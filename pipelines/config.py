@@ -97,10 +97,13 @@ class GenerateConfig(MineConfig):
     edits: str | None = None
     samples: int | None = None
     samples_per_scene: int = 80
+    oversample: float = 1.5
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _at_least(self.samples_per_scene, 1, "samples_per_scene")
+        if not 1 <= self.oversample <= 10:
+            raise ValueError(f"oversample={self.oversample} must be 1 to 10")
         if self.samples is not None:
             _at_least(self.samples, 1, "samples")
 

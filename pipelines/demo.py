@@ -17,9 +17,7 @@ def demo(**settings: Any) -> dict[str, Any]:
     config = resolve(DemoConfig, settings)
     job = generation_job(config)
     town = Folder.at(config.out) / "town" / f"seed-{config.seed}"
-    say(
-        f"Building {config.town_scenes} scenes of the sample town. The first run also compiles, for a minute or two."
-    )
+    say(f"Building {config.town_scenes} scenes of the sample town. A first run also compiles, for a minute.")
     for index in range(config.town_scenes):
         if not town.has(name := f"{index:04d}.parquet"):
             write_scenes(town, name, [make_town_scene(config.seed, index)])

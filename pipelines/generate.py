@@ -33,13 +33,14 @@ def generation_job(config: GenerateConfig) -> Job:
     finishing: list[Stage] = [*render, probe, Select()] if declared.sensors else [probe, Select(), *render]
     identity = {
         **mining_identity(config),
+        "oversample": config.oversample,
         "traffic": config.traffic.name,
         "renderer": asdict(config.renderer) | {"name": render[0].renderer_name}
         if render
         else {"name": "none"},
         "edits": hashlib.sha256(repr(editor).encode()).hexdigest()[:16] if config.edits else "built-in",
     }
-    stages = [mining, Simulate(traffic, editor, config.seed), *finishing]
+    stages = [mining, Simulate(traffic, editor, config.oversample, config.seed), *finishing]
     return Job(
         "generate", config, stages, identity, config.samples, config.samples_per_scene, config.traffic.name
     )
@@ -48,8 +49,8 @@ def generation_job(config: GenerateConfig) -> Job:
 def _render_stage(config: RendererConfig, planner: Declaration) -> list[Render]:
     if planner.sensors and config.name in ("auto", "none"):
         raise HardmileError(
-            f"the planner reads {', '.join(planner.sensors)}, and an edited scene has no logged pictures. The only "
-            "renderer draws schematic frames; pass renderer=layout if the planner should see those"
+            f"the planner reads {', '.join(planner.sensors)}, and an edited scene has no logged pictures. "
+            "The only renderer draws schematic frames; pass renderer=layout if the planner should see those"
         )
     if config.name == "none":
         return []

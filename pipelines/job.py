@@ -25,6 +25,7 @@ from .streaming import stream
 from .summary import conclude, summarise
 
 _ROUND_FILE = "round.json"
+_HOPELESS_ERRORS = 2000
 
 
 @dataclass
@@ -50,9 +51,9 @@ class Job:
         for note in logs.notes:
             say(note)
         entries = {entry.scene_id: entry for entry in logs.entries}
-        run = RunFolder(Folder.at(config.out), self.name)
+        run = RunFolder(Folder.at(config.out), self.name, config.shard_mb << 20)
         with claimed(run, config, self.identity):
-            records = run.recover(config.shard_mb << 20)
+            records = run.recover()
             mended = mended_scenes(run, logs.entries, records)
             say(f"{len(entries):,} scenes found" + (f"; resuming {run.root}" if records else ""))
             faults: list[Faulted] = []
@@ -111,13 +112,15 @@ class Job:
     ) -> list[Faulted]:
         faults = []
         with (
-            ShardWriter(run, self.config.shard_mb << 20) as writer,
+            ShardWriter(run) as writer,
             Progress(self.name, len(units), records) as progress,
         ):
             for outcome in stream(units, self.stages, run, self.traffic, self.config.cluster.workers):
                 if not isinstance(outcome, Faulted):
                     writer.add(outcome.pending_name, outcome.size)
                     progress.advance(outcome.record)
+                    if progress.counts["planner_errors"] > _HOPELESS_ERRORS and not progress.counts["plans"]:
+                        return [Faulted(outcome.record.scene, "the planner gives no plans", stops_job=True)]
                 elif outcome.stops_job:
                     raise HardmileError(outcome.cause)
                 else:

@@ -55,6 +55,9 @@ class Progress:
 
     def _count(self, record: UnitRecord) -> None:
         self.counts.update(failures=record.failure_kinds.total(), samples=record.counts["samples"])
+        self.counts.update(
+            plans=record.counts["windows_planned"], planner_errors=record.rejected["planner_error"]
+        )
 
     def _describe(self) -> str:
         shown = {"ingest": (), "mine": ("failures",), "generate": ("failures", "samples")}[self.job]

@@ -20,7 +20,7 @@ def next_quotas(
     total: int | None,
     per_scene: int,
 ) -> dict[str, int]:
-    """Empty when the job is done. `records` are in order of visit. Without a `total`, each scene aims at `per_scene`."""
+    """Empty when done. `records` are in order of visit. Without a `total`, scenes aim at `per_scene`."""
     latest = {record.scene: record for record in records}
     made: Counter[str] = Counter()
     for record in records:

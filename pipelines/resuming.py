@@ -71,13 +71,16 @@ def _check_same(run: RunFolder, stored: Any, manifest: Mapping[str, Any]) -> Non
         for key in sorted(before.keys() | now.keys())
         if before.get(key) != now.get(key)
     ]
-    # Until something is written, a corrected command may take the folder over.
-    if differences and (run.pending.names(".arrow") or run.committed()):
+    if not differences:
+        return
+    if run.job == "ingest" or any(record.counts["windows_planned"] for record in run.recover()):
         more = f" (and {len(differences) - 3} more)" if len(differences) > 3 else ""
         raise HardmileError(
             f"{run.root} was made with other settings: {'; '.join(differences[:3])}{more}. "
             "Restore them to resume, or choose another out="
         )
+    # The planner never gave a plan, so there are only errors to lose, and a mended one may start over.
+    run.clear()
 
 
 def mended_scenes(run: RunFolder, entries: Sequence[LogEntry], records: Sequence[UnitRecord]) -> set[str]:

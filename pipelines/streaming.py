@@ -13,7 +13,8 @@ from hardmile.engine.editing.unit import Unit
 from hardmile.engine.shards import RunFolder
 from hardmile.engine.storage import HardmileError
 
-_RETRIES = 2  # Ray's default is unlimited, so a scene that kills its worker would loop for ever
+# The last bits of a matrix product depend on the number of threads.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 def stream(
@@ -43,24 +44,15 @@ def stream(
     for index, ((need, group), size) in enumerate(zip(groups, sizes, strict=True)):
         plan = plan.map_batches(
             Worker,
-            fn_constructor_args=(group, index == 0, run if index == len(groups) - 1 else None, traffic),
+            fn_constructor_args=(group, run, traffic, index == 0, index == len(groups) - 1),
             batch_size=1,
             compute=ray.data.ActorPoolStrategy(size=size),
             num_cpus=int(need.cpus * share * 100) / 100,
             num_gpus=need.gpus,
-            max_task_retries=_RETRIES,
-            runtime_env={
-                "env_vars": {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OMP_NUM_THREADS": "1"}
-            },
+            runtime_env={"env_vars": {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), **_ONE_THREAD}},
         )
-    try:
-        for batch in plan.iter_batches(batch_size=None, prefetch_batches=0):
-            yield from map(pickle.loads, batch["unit"])
-    except ray.exceptions.RayActorError as error:
-        raise HardmileError(
-            f"a worker died {_RETRIES + 1} times on one scene, as when it runs out of memory or the planner crashes "
-            "the process; finished scenes are kept, and the same command resumes"
-        ) from error
+    for batch in plan.iter_batches(batch_size=None, prefetch_batches=0):
+        yield from map(pickle.loads, batch["unit"])
 
 
 def _pool_sizes(

@@ -68,9 +68,8 @@ def conclude(run: RunFolder, summary: Mapping[str, Any], faults: Sequence[Faulte
         raise HardmileError(
             f"no scene could be read{_listed(summary['skipped'])}; {skips[0].file}: {skips[0].cause}"
         )
-    say(
-        f"Read {summary['scenes_read']:,} scenes, skipped {summary['scenes_skipped']:,}{_listed(summary['skipped'])}."
-    )
+    skipped = f"{summary['scenes_skipped']:,}{_listed(summary['skipped'])}"
+    say(f"Read {summary['scenes_read']:,} scenes, skipped {skipped}.")
     for skip in skips:
         say(f"  {skip.file}: {skip.cause}")
     if run.job != "ingest":
@@ -101,8 +100,8 @@ def conclude(run: RunFolder, summary: Mapping[str, Any], faults: Sequence[Faulte
     if faults:
         last_line = faults[0].cause.strip().splitlines()[-1]
         raise HardmileError(
-            f"{len(faults):,} scenes met a fault and are not in the output; the same command tries them again. "
-            f"{faults[0].scene}: {last_line}"
+            f"{len(faults):,} scenes met a fault and are not in the output; "
+            f"the same command tries them again. {faults[0].scene}: {last_line}"
         )
     if run.job != "ingest" and not summary["windows_planned"]:
         raise HardmileError(

@@ -7,7 +7,7 @@ import numpy as np
 
 from hardmile.engine.scene.conventions import EGO_LENGTH_M, REAR_AXLE_TO_CENTER_M
 from hardmile.engine.scene.geometry import shift_forward, wrap_angle
-from hardmile.engine.scene.paths import project
+from hardmile.engine.scene.paths import project, project_poses
 from hardmile.engine.scene.snapshot import NOW, Snapshot
 from hardmile.engine.scoring import Scores
 from hardmile.engine.shards import SubScores
@@ -18,6 +18,7 @@ _LEAST_PROGRESS = 0.5
 _CROSSING_RAD = np.radians(30)
 _MOVING_MPS = 0.5
 _IN_LANE_M = 2.5
+_LEADER_M = 25.0
 
 
 class Failure(StrEnum):
@@ -50,19 +51,40 @@ def diagnose(snapshot: Snapshot, scores: Scores, plan: int) -> Diagnosis:
     if off_road_step < 0 or leaves_map:
         off_road_step = len(states)
 
+    hit, hit_step = int(scores.collision_agent[plan]), int(scores.collision_step[plan])
+    crowded, crowded_step = int(scores.ttc_agent[plan]), int(scores.ttc_step[plan])
+    # A collision begins when its agent is first too close.
     encounters = (
-        (Failure.COLLISION, int(scores.collision_agent[plan]), int(scores.collision_step[plan])),
-        (Failure.UNSAFE_GAP, int(scores.ttc_agent[plan]), int(scores.ttc_step[plan])),
+        (Failure.COLLISION, hit, hit_step, min(hit_step, crowded_step) if hit == crowded else hit_step),
+        (Failure.UNSAFE_GAP, crowded, crowded_step, crowded_step),
     )
-    for kind, agent, step in encounters:
-        if agent >= 0 and step <= off_road_step:
+    for kind, agent, step, begins in encounters:
+        if agent >= 0 and begins <= off_road_step:
+            if _is_follower(snapshot, agent):  # a replayed follower runs into a plan that is too slow
+                return Diagnosis(Failure.NO_PROGRESS, snapshot.agents.ids[agent])
             crosses = _crosses(snapshot, agent, step, states[step, 2])
             return Diagnosis(Failure.FAILED_YIELD if crosses else kind, snapshot.agents.ids[agent])
     if off_road_step < len(states):
         return Diagnosis(Failure.OFF_ROAD)
     if scores.ep[plan] < _LEAST_PROGRESS and not leaves_map:
-        return Diagnosis(Failure.NO_PROGRESS)
+        return Diagnosis(Failure.NO_PROGRESS, _leader(snapshot))
     return Diagnosis(Failure.NONE)
+
+
+def _is_follower(snapshot: Snapshot, agent: int) -> bool:
+    x, y, heading = snapshot.agents.poses[agent, NOW]
+    return bool(snapshot.agents.valid[agent, NOW] and x < 0 and abs(y) < 1.8 and abs(heading) < _CROSSING_RAD)
+
+
+def _leader(snapshot: Snapshot) -> str:
+    """The id of the nearest agent close ahead on the route, if any."""
+    agents, path = snapshot.agents, snapshot.route.path
+    along_m, left_m, _ = project_poses(path, agents.poses[:, NOW]).T
+    ahead_m = along_m - project(path, 0.0, 0.0)[0]
+    near = np.flatnonzero(
+        agents.valid[:, NOW] & (ahead_m > 0) & (ahead_m < _LEADER_M) & (np.abs(left_m) < 1.8)
+    )
+    return agents.ids[near[ahead_m[near].argmin()]] if len(near) else ""
 
 
 def _is_past_the_route(snapshot: Snapshot, state: np.ndarray) -> bool:

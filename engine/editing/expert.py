@@ -16,7 +16,7 @@ from hardmile.engine.scoring import PdmScorer
 
 from .diagnosis import FRONT_FROM_REAR_AXLE_M
 from .label_gates import broken_rule, clearances_m, scores_well
-from .plan_search import drive, obstacles_on, sidestep
+from .plan_search import crowding, drive, obstacles_on, sidestep
 
 # First and second acceleration, time gap, keyframes of look-ahead.
 _FEW_STYLES = np.array(
@@ -34,6 +34,7 @@ _MANY_STYLES = np.array(
 _MANEUVER_COSTS = {"follow": 0.0, "nudge": 0.3, "lane_change": 0.7, "bypass": 1.0}
 _SOLID = (Mark.SOLID_WHITE, Mark.SOLID_YELLOW)
 _WANTED_CLEARANCE_M = 0.8
+_MOST_BRAKING_AFTER_MPS2 = 3.0
 _LIMIT_MARGIN = 0.97  # the tracker overshoots a little
 
 
@@ -53,6 +54,8 @@ class Guidance:
     wait: (
         tuple[np.ndarray, int] | None
     )  # where the human's front waited before a junction, and until which step
+    steering: str | None  # the maneuver, if the edit fixes the ego's path
+    pacing: bool  # whether the edit fixes the ego's speed, so that the drafted plan goes first
 
 
 def search(
@@ -62,13 +65,16 @@ def search(
     agents, ego = snapshot.agents, snapshot.ego_history[-1]
     ego_from_world = invert(snapshot.world_from_ego)
     limits, stops = _limits_and_stops(snapshot, guidance, ego_from_world)
-    plan_sets, maneuvers = [guidance.drafted_plan[None]], ["follow"]
-    for maneuver, path, obstacles, styles in _paths(snapshot, lanes, transform(ego_from_world, guidance.way)):
-        plan_sets.append(drive(path, ego, styles, obstacles, limits, stops))
-        maneuvers += [maneuver] * len(styles)
-    plans = as_stored(np.concatenate(plan_sets))
+    plan_sets, crowded, maneuvers = list[np.ndarray](), [], list[str]()
+    paths = _paths(snapshot, lanes, transform(ego_from_world, guidance.way), guidance.steering)
+    for maneuver, path, obstacles, styles in paths:
+        along = drive(path, ego, styles, obstacles, limits, stops)
+        plan_sets.append(along if plan_sets else np.concatenate([guidance.drafted_plan[None], along]))
+        crowded.append(crowding(path, plan_sets[-1], obstacles))
+        maneuvers += [maneuver] * len(plan_sets[-1])
+    plans, (short_gap, braking_after_mps2) = as_stored(np.concatenate(plan_sets)), np.concatenate(crowded).T
     scores = scorer.score(plans)
-    good = np.flatnonzero(scores_well(scores))
+    good = np.flatnonzero(scores_well(scores) & (braking_after_mps2 < _MOST_BRAKING_AFTER_MPS2))
     if not len(good):
         return "no plan scores well enough"
 
@@ -76,8 +82,11 @@ def search(
     minded = ~((agents.poses[:, NOW, 0] < 0) & (np.abs(agents.poses[:, NOW, 1]) < 2.0) & agents.valid[:, NOW])
     states = scores.states[good]
     costs = 6.0 * (1.0 - scores.pdms[good]) - 0.04 * scores.progress_m[good] + _roughness(plans[good], ego)
+    costs += 3.0 * short_gap[good] + 0.25 * braking_after_mps2[good] ** 2
     costs += [_MANEUVER_COSTS[maneuvers[k]] for k in good]
     costs += 2.5 * np.maximum(_WANTED_CLEARANCE_M - clearances_m(snapshot, states, minded), 0.0)
+    if guidance.pacing:
+        costs[good == 0] = -np.inf
 
     found: list[Candidate] = []
     broken: Counter[str] = Counter()
@@ -103,11 +112,11 @@ def _roughness(plans: np.ndarray, ego: np.ndarray) -> np.ndarray:
 
 
 def _paths(
-    snapshot: Snapshot, lanes: LaneGraph, way: np.ndarray
+    snapshot: Snapshot, lanes: LaneGraph, way: np.ndarray, steering: str | None
 ) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
     """Each maneuver's path, what stands in it, and the styles in which to drive it."""
     agents, speed_mps = snapshot.agents, max(snapshot.ego_history[-1, 3], 0.0)
-    length_m, blend_m = 30.0 + 5.0 * speed_mps, max(2.0 * speed_mps, 8.0)
+    length_m, blend_m = 30.0 + 6.0 * speed_mps, max(2.0 * speed_mps, 8.0)
     way = make_path(way)
 
     def along(reference: np.ndarray, *moves: tuple[float, float, float]) -> tuple[np.ndarray, np.ndarray]:
@@ -115,7 +124,9 @@ def _paths(
         return path, obstacles_on(path, agents.poses, agents.velocities, agents.sizes_m, agents.valid)
 
     path, obstacles = along(way, (0.0, blend_m, 0.0))
-    yield "follow", path, obstacles, _MANY_STYLES
+    yield steering or "follow", path, obstacles, _MANY_STYLES
+    if steering:
+        return
     if abs(project(snapshot.route.path, 0.0, 0.0)[1]) < 1.5:
         yield "follow", *along(snapshot.route.path, (0.0, blend_m, 0.0)), _FEW_STYLES
     for left_m in (0.7, -0.7):

@@ -1,4 +1,4 @@
-"""What a label must do beyond scoring well. PDMS ignores lights, direction, cornering and no-fault crashes."""
+"""What a label must do beyond scoring well. PDMS ignores lights, direction and no-fault crashes."""
 
 import math
 

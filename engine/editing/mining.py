@@ -66,7 +66,7 @@ def probe(unit: Unit, planner: CheckedPlanner, batch_size: int, seed: int) -> No
             if isinstance(plan, PlannerError):
                 unit.reject("probe", "planner_error", plan.cause, variant.seed.window, edit=variant.edit.name)
             else:
-                variant.probe = _judge(variant.snapshot, PdmScorer(**variant.snapshot.scoring_scene()), plan)
+                variant.probe = _judge(variant.snapshot, variant.scorer, plan)
     unit.variants = [variant for variant in unit.variants if variant.probe]
 
 
@@ -93,8 +93,9 @@ def _well_driven(
 def _check_sensors(unit: Unit, scene: Scene, declared: Declaration) -> None:
     logged = {file.sensor for file in scene.sensors.files} if scene.sensors else set()
     if missing := sorted(set(declared.sensors) - logged):
-        cause = f"the planner needs {', '.join(missing)}; this log has {', '.join(sorted(logged)) or 'no sensor files'}"
-        raise BadInput(unit.entry.file, cause, "missing_sensor")
+        present = ", ".join(sorted(logged)) or "no sensor files"
+        cause = f"the planner needs {', '.join(missing)}; this log has {present}"
+        raise BadInput(unit.entry.file, cause, "no_sensor")
 
 
 def _logged_frames(scene: Scene, window: Window, declared: Declaration) -> SensorFrames | None:

@@ -17,6 +17,7 @@ _EASY_BRAKE_MPS2 = 1.8
 _HARD_BRAKE_MPS2 = 3.9
 _JERK_MPS3 = 6.0
 _STANDSTILL_GAP_M = 2.5
+_SAFE_GAP_S = 1.3
 _SIDE_MARGIN_M = 0.15
 _FIRST_PHASE_STEPS = 20
 
@@ -48,7 +49,7 @@ def sidestep(reference: np.ndarray, length_m: float, moves: np.ndarray) -> np.nd
 def obstacles_on(
     path: np.ndarray, poses: np.ndarray, velocities: np.ndarray, sizes_m: np.ndarray, valid: np.ndarray
 ) -> np.ndarray:
-    """(N, 5) for each agent and future keyframe in the ego's corridor: agent, keyframe, near and far end, speed."""
+    """(N, 5), for each keyframe that an agent is in the way: agent, keyframe, near and far end, speed."""
     found, count = np.empty((len(poses) * (PLAN_POSES + 3), 5)), 0
     reach_m = path[-1, 3] + 10.0
     for agent in range(len(poses)):
@@ -110,7 +111,7 @@ def drive(
 ) -> np.ndarray:
     """Plans (Q, 8, 3) along a path, one for each of styles (Q, 4).
 
-    A style is an acceleration for two seconds, one for the rest, a time gap, and how many keyframes it looks ahead.
+    A style is an acceleration for two seconds, one for the rest, a time gap, and keyframes of look-ahead.
     Each of stops (N, 3) is a line that the ego's front must not pass, and from and to which step.
     """
     plans, ceiling = np.empty((len(styles), PLAN_POSES, 3)), _speed_ceiling(path, limits)
@@ -140,3 +141,26 @@ def drive(
                 pose = plans[q, t // POSE_STRIDE]
                 pose[0], pose[1], pose[2] = x, y, wrap_angle(heading - path[0, 2] * max(1.0 - s, 0.0))
     return plans
+
+
+@kernel
+def crowding(path: np.ndarray, plans: np.ndarray, obstacles: np.ndarray) -> np.ndarray:
+    """(K, 2): how far short of a safe gap each plan runs on average, and the braking it needs once it ends.
+
+    The score looks one second past the plan, so alone it would accept a plan that ends too fast to stop.
+    """
+    found = np.zeros((len(plans), 2))
+    for k in range(len(plans)):
+        s = 0.0
+        for keyframe in range(1, PLAN_POSES + 1):
+            before, s = s, project(path, plans[k, keyframe - 1, 0], plans[k, keyframe - 1, 1])[0]
+            speed_mps, shortest = (s - before) / (POSE_STRIDE * STEP_S), 0.0
+            for row in obstacles:
+                gap_m = row[2] - s - FRONT_FROM_REAR_AXLE_M
+                if row[1] == keyframe and gap_m > -1.0:
+                    shortest = max(shortest, 1.0 - gap_m / (_STANDSTILL_GAP_M + _SAFE_GAP_S * speed_mps))
+                    if keyframe == PLAN_POSES and speed_mps > row[4]:
+                        closing_mps = speed_mps - max(row[4], 0.0)
+                        found[k, 1] = max(found[k, 1], closing_mps**2 / (2 * max(gap_m - 1.0, 0.1)))
+            found[k, 0] += shortest / PLAN_POSES
+    return found

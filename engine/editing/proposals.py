@@ -30,12 +30,14 @@ _WEIGHTS = {
         Families.cut_out: 1,
         Families.oncoming_u_turn: 1,
         Families.oncoming_bypass: 1,
+        Families.pedestrian_crossing: 1,
     },
     Failure.UNSAFE_GAP: {
         Families.cut_in: 5,
         Families.lead_brakes: 3,
         Families.slow_lead: 3,
         Families.pull_out: 2,
+        Families.pedestrian_crossing: 1,
     },
     Failure.FAILED_YIELD: {
         Families.crossing_goes_first: 5,
@@ -54,7 +56,7 @@ _WEIGHTS = {
         Families.ego_other_way: 2,
     },
     Failure.NO_PROGRESS: {
-        Families.lead_pulls_away: 3,
+        Families.lead_pulls_away: 2,
         Families.lead_removed: 1,
         Families.crossing_yields: 3,
         Families.stopped_vehicle: 2,

@@ -34,11 +34,15 @@ def is_near_duplicate(candidate: np.ndarray, others: list[np.ndarray]) -> bool:
 
 
 def fails_by_edit(variant: Variant) -> bool:
-    return variant.probe is not None and variant.probe[1].agent in variant.edit.agents
+    """Whether the planner's first fault is to hit, crowd or cut off an edited agent."""
+    if variant.probe is None:
+        return False
+    diagnosis = variant.probe[1]
+    return diagnosis.kind is not Failure.NO_PROGRESS and diagnosis.agent in variant.edit.agents
 
 
 def select(unit: Unit) -> None:
-    """Keeps the Unit's quota: the planner's failures first, and among those the kind of which there are fewest."""
+    """Keeps the Unit's quota: the planner's failures first, and among those the rarest kind."""
     kinds = Counter(unit.earlier.kinds)
     left, kept = list(unit.variants), set[str]()
 

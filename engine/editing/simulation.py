@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -42,16 +42,21 @@ _STEPS_TO_SHOW = 25  # how long after its last part starts an edit may take to s
 _FORKS = 3
 _WAITING_MPS = 1.0
 _JUNCTION_AHEAD_M = np.arange(0.0, 15.0, 2.5)
+# What a label's path is called when the edit steers the ego.
+_MANEUVERS: dict[MetaAction | None, str] = {
+    **{action: "follow" for action in MetaAction if action is not MetaAction.STATIONARY},
+    **dict.fromkeys((MetaAction.LANE_CHANGE_LEFT, MetaAction.LANE_CHANGE_RIGHT), "lane_change"),
+    **dict.fromkeys((MetaAction.BYPASS_LEFT, MetaAction.BYPASS_RIGHT), "bypass"),
+}
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Attempt:
-    """One edit of one window. It ends with an outcome."""
+    """One edit of one window."""
 
     around: Surroundings
     edit: Edit
     seed: int
-    outcome: Variant | Refusal | None = None
 
     @property
     def request(self) -> RolloutRequest:
@@ -64,50 +69,53 @@ class _Draft:
     """An attempt with its past frozen, and the plans still to be tried."""
 
     attempt: Attempt
-    row: int
     present: int  # in the rollout
     snapshot: Snapshot
     scorer: PdmScorer
-    candidates: list[Candidate] = field(default_factory=list)
+    candidates: list[Candidate]
 
 
-def simulate(scene: Scene, traffic: TrafficModel, attempts: Sequence[Attempt]) -> None:
-    """Gives every attempt its outcome."""
+def simulate(scene: Scene, traffic: TrafficModel, attempts: Sequence[Attempt]) -> list[Variant | Refusal]:
+    """The outcome of each attempt."""
+    if not attempts:
+        return []
     past = traffic.start(scene, [attempt.request for attempt in attempts])
-    last_start = max(c.steps[0] for attempt in attempts for c in attempt.edit.constraints)
     future = past.fork(range(len(attempts)))
-    future.step(_last_present(last_start) + FUTURE_STEPS)
+    future.step(max(_last_present(attempt.edit) for attempt in attempts) + FUTURE_STEPS)
 
-    drafts = []
-    for row, attempt in enumerate(attempts):
-        refusal = future.refusals[row]
+    outcomes: dict[int, Variant | Refusal] = {}
+    drafts: dict[int, _Draft] = {}
+    for row, (attempt, impossible) in enumerate(zip(attempts, future.refusals, strict=True)):
         draft = (
-            Refusal("impossible_edit", refusal)
-            if refusal
-            else _draft(scene, attempt, row, future.tracks(row))
+            Refusal("impossible_edit", impossible)
+            if impossible
+            else _draft(scene, attempt, future.tracks(row))
         )
         if isinstance(draft, Refusal):
-            attempt.outcome = draft
+            outcomes[row] = draft
         else:
-            drafts.append(draft)
+            drafts[row] = draft
 
-    past, step = past.fork([draft.row for draft in drafts]), 0
-    for present in sorted({draft.present for draft in drafts}):
+    step = 0
+    for present in sorted({draft.present for draft in drafts.values()}):
         past.step(present - step)
-        _label(scene, past, {row: draft for row, draft in enumerate(drafts) if draft.present == present})
-        later = [row for row, draft in enumerate(drafts) if draft.present > present]
-        past, drafts, step = past.fork(later), [drafts[row] for row in later], present
+        outcomes |= _label(
+            scene, past, {row: draft for row, draft in drafts.items() if draft.present == present}
+        )
+        step = present
+    return [outcomes[row] for row in range(len(attempts))]
 
 
-def _last_present(last_start: int) -> int:
+def _last_present(edit: Edit) -> int:
+    last_start = max(constraint.steps[0] for constraint in edit.constraints)
     return max((last_start + _STEPS_TO_SHOW) // POSE_STRIDE * POSE_STRIDE, HISTORY_STEPS)
 
 
-def _draft(scene: Scene, attempt: Attempt, row: int, tracks: Tracks) -> _Draft | Refusal:
+def _draft(scene: Scene, attempt: Attempt, tracks: Tracks) -> _Draft | Refusal:
     """Picks the sample's present, and searches plans against the future in which the model drives the ego."""
     around, edit = attempt.around, attempt.edit
     ego, first_step = around.seed.window.ego, around.seed.window.first_step
-    steps = _last_present(max(c.steps[0] for c in edit.constraints)) + FUTURE_STEPS + 1
+    steps = _last_present(edit) + FUTURE_STEPS + 1
     tracks, log = tracks.during(0, steps), scene.tracks.during(first_step, steps)
     present = ReadBack(scene.lanes, log, tracks, ego, edit).first_present()
     if present is None:
@@ -119,6 +127,9 @@ def _draft(scene: Scene, attempt: Attempt, row: int, tracks: Tracks) -> _Draft |
     if refusal := implausible(scene.map, log.during(0, present + 1), so_far, ego, edit, present):
         return refusal
 
+    own = [c for c in edit.constraints if c.agent == around.ego_id and c.steps[1] > present]
+    steering = next((_MANEUVERS[c.action] for c in own if c.action in _MANEUVERS), None)
+    pacing = any(c.speed is not None or c.action is MetaAction.STATIONARY for c in own)
     intended = _intended_poses(around, edit, tracks, present)
     route = find_route(scene.lanes, intended, past_speed_mps(tracks, ego, present))
     if route is None:
@@ -127,19 +138,18 @@ def _draft(scene: Scene, attempt: Attempt, row: int, tracks: Tracks) -> _Draft |
     snapshot = take_snapshot(scene, first_step + present, span, ego, route)
     scorer = PdmScorer(**snapshot.scoring_scene())
     way = way_ahead(rear_axle_from_center(intended), route)
-    guidance = Guidance(way, driven_plan(span, ego), _human_wait(scene, log, ego, present, route))
+    wait = _human_wait(scene, log, ego, present, route)
+    guidance = Guidance(way, driven_plan(span, ego), wait, steering, pacing)
     candidates = search(snapshot, scorer, scene.lanes, guidance, _FORKS)
     if isinstance(candidates, str):
         return Refusal("unsolvable", candidates)
-    return _Draft(attempt, row, present, snapshot, scorer, candidates)
+    return _Draft(attempt, present, snapshot, scorer, candidates)
 
 
 def _intended_poses(around: Surroundings, edit: Edit, tracks: Tracks, present: int) -> np.ndarray:
     """Where the ego means to go from the present: the logged way, unless the edit steers it."""
     window = around.seed.window
-    steered = (
-        c.action not in (None, MetaAction.STATIONARY) for c in edit.constraints if c.agent == around.ego_id
-    )
+    steered = (c.action in _MANEUVERS for c in edit.constraints if c.agent == around.ego_id)
     if any(steered):
         return poses_from(tracks, window.ego, present)
     pose, logged = (
@@ -153,7 +163,7 @@ def _intended_poses(around: Surroundings, edit: Edit, tracks: Tracks, present: i
 def _human_wait(
     scene: Scene, log: Tracks, ego: int, present: int, route: Route
 ) -> tuple[np.ndarray, int] | None:
-    """Where the human is about to wait before a junction. Most logs omit the light or sign that was the cause."""
+    """Where the human is about to wait before a junction, for a light or sign that most logs omit."""
     if np.isin(route.lanes, scene.lights.lanes).any():
         return None
     waiting = np.flatnonzero((log.speeds(ego) < _WAITING_MPS)[present:] & log.valid[ego, present:])
@@ -164,31 +174,34 @@ def _human_wait(
     return (front, int(waiting[-1])) if scene.map.intersections.covers(ahead).any() else None
 
 
-def _label(scene: Scene, past: Rollout, drafts: dict[int, _Draft]) -> None:
-    """Forks the traffic for each draft's best plan, then its next, until one passes with the others reacting."""
-    while drafts:
-        candidates = [draft.candidates.pop(0) for draft in drafts.values()]
-        final = past.fork(list(drafts))
-        motions = [
-            _pinned(draft.snapshot, c.tracked) for draft, c in zip(drafts.values(), candidates, strict=True)
+def _label(scene: Scene, past: Rollout, drafts: dict[int, _Draft]) -> dict[int, Variant | Refusal]:
+    """Forks the traffic for each row's best plan, then its next, until one passes as the others react."""
+    outcomes: dict[int, Variant | Refusal] = {}
+    for rank in range(_FORKS):
+        rows = [
+            r for r in drafts if rank < len(drafts[r].candidates) and not isinstance(outcomes.get(r), Variant)
         ]
+        if not rows:
+            break
+        final = past.fork(rows)
+        motions = [_pinned(drafts[row].snapshot, drafts[row].candidates[rank]) for row in rows]
         final.step(FUTURE_STEPS, np.array(motions))
-        for row, (draft, candidate) in enumerate(zip(drafts.values(), candidates, strict=True)):
-            refusal = final.refusals[row]
-            draft.attempt.outcome = (
-                Refusal("impossible_edit", refusal)
-                if refusal
-                else _verify(scene, draft, candidate, final.tracks(row))
-            )
-        drafts = {k: d for k, d in drafts.items() if d.candidates and isinstance(d.attempt.outcome, Refusal)}
+        for fork, (row, impossible) in enumerate(zip(rows, final.refusals, strict=True)):
+            if impossible:
+                outcomes[row] = Refusal("impossible_edit", impossible)
+            else:
+                outcomes[row] = _verify(scene, drafts[row], drafts[row].candidates[rank], final.tracks(fork))
+    return outcomes
 
 
-def _pinned(snapshot: Snapshot, tracked: np.ndarray) -> np.ndarray:
-    """(50, 4) box-centre states in the world frame. The last second keeps the plan's curvature and braking."""
+def _pinned(snapshot: Snapshot, candidate: Candidate) -> np.ndarray:
+    """(50, 4) world-frame box-centre states. The last second follows the plan's curve, and keeps braking."""
+    tracked, (before, last) = candidate.tracked, candidate.plan[-2:]
     states = np.empty((FUTURE_STEPS + 1, 4))
     states[: PLAN_STEPS + 1] = tracked
     x, y, heading, speed_mps = tracked[-1].tolist()
-    curvature = wrap_angle(heading - tracked[-2, 2]) / max(tracked[-2, 3] * STEP_S, 0.05)
+    curvature = wrap_angle(last[2] - before[2]) / max(np.hypot(*(last - before)[:2]), 1.0)
+    curvature += wrap_angle(last[2] - heading) / max(speed_mps, 5.0)  # undoes the tracker's error
     slowing_mps = max(tracked[-2, 3] - speed_mps, 0.0)
     for step in range(PLAN_STEPS + 1, FUTURE_STEPS + 1):
         moved_m = speed_mps * STEP_S
@@ -208,7 +221,8 @@ def _verify(scene: Scene, draft: _Draft, candidate: Candidate, tracks: Tracks) -
     seed, edit = attempt.around.seed, attempt.edit
     ego, first_step = seed.window.ego, seed.window.first_step
     snapshot = draft.snapshot.with_agents(tracks.during(present - HISTORY_STEPS, SNAPSHOT_STEPS), ego)
-    scores = draft.scorer.with_objects(**snapshot.scoring_objects()).score(candidate.plan[None])
+    scorer = draft.scorer.with_objects(**snapshot.scoring_objects())
+    scores = scorer.score(candidate.plan[None])
     if not scores_well(scores)[0]:
         return Refusal("label_rescored_low", f"with the others reacting, {sub_scores(scores, 0)}")
     everyone = np.ones(len(snapshot.agents), bool)
@@ -223,4 +237,6 @@ def _verify(scene: Scene, draft: _Draft, candidate: Candidate, tracks: Tracks) -
         return Refusal("edit_not_realised", unmet)
     label = ScoredPlan(candidate.plan, float(scores.pdms[0]), sub_scores(scores, 0))
     name = hashlib.sha256(repr((scene.id, attempt.request)).encode()).hexdigest()[:20]
-    return Variant(name, seed, edit, first_step + present, snapshot, tracks, label, candidate.maneuver)
+    return Variant(
+        name, seed, edit, first_step + present, snapshot, scorer, tracks, label, candidate.maneuver
+    )

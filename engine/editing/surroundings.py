@@ -17,7 +17,7 @@ from .windows import driven_route, past_speed_mps, poses_from
 FIRST_FRAME_S = -HISTORY_STEPS * STEP_S  # the one time at which an agent may enter or exit in plain view
 ROLES = ("ego", "culprit", "lead", "left", "right", "parked")
 
-_WAY_STEP_M = 1.0
+_WAY_STEP_M = 2.0
 _REJOIN_M = 6.0
 _REACH_M = 60.0
 _PARKED_MPS = 0.3
@@ -39,7 +39,7 @@ def way_ahead(poses: np.ndarray, route: Route) -> np.ndarray:
 
 
 class Surroundings:
-    """Distances count along the logged ego's way from its centre at the window's present; left is positive."""
+    """Distances count along the ego's logged way from its centre at the present; left is positive."""
 
     def __init__(self, scene: Scene, seed: Seed) -> None:
         self.scene, self.seed = scene, seed
@@ -51,15 +51,14 @@ class Surroundings:
         self.ego_id = tracks.ids[window.ego]
         self.speed_mps = past_speed_mps(tracks, window.ego, window.step)
         self.way = way_ahead(poses_from(tracks, window.ego, window.first_step), route)
-        self._now_m = project(self.way, *self.log.poses[window.ego, HISTORY_STEPS, :2])[0]
-        self.reach_m = float(self.way[-1, 3] - self._now_m)
+        self.now_m = project(self.way, *self.log.poses[window.ego, HISTORY_STEPS, :2])[0]
 
     def locate(self, poses: np.ndarray) -> np.ndarray:
         """(N, 3): metres ahead, metres to the left and relative heading of world poses (N, 3)."""
-        return project_poses(self.way, poses) - np.array([self._now_m, 0.0, 0.0])
+        return project_poses(self.way, poses) - np.array([self.now_m, 0.0, 0.0])
 
     def pose_at(self, ahead_m: float, left_m: float = 0.0) -> np.ndarray:
-        return pose_beside(self.way, self._now_m + ahead_m, left_m)
+        return pose_beside(self.way, self.now_m + ahead_m, left_m)
 
     def lane_pose(self, ahead_m: float, left_m: float = 0.0, oncoming: bool = False) -> np.ndarray | None:
         """The nearest pose on a lane's centreline, if a lane of that direction passes there."""
@@ -70,10 +69,11 @@ class Surroundings:
         path = self.scene.lanes.paths[lanes[0]]
         return pose_beside(path, project(path, pose[0], pose[1])[0])
 
-    def ahead_of(self, lanes: np.ndarray) -> list[int]:
-        """Those lanes whose start is still ahead of the ego."""
+    def starting_within(self, lanes: np.ndarray, reach_m: float) -> list[int]:
+        """Those lanes whose start is ahead of the ego, and no further than that."""
         starts = np.array([self.scene.lanes.paths[lane][0, :3] for lane in lanes]).reshape(-1, 3)
-        return lanes[self.locate(starts)[:, 0] > 0].tolist()
+        ahead_m = self.locate(starts)[:, 0]
+        return lanes[(ahead_m > 0) & (ahead_m < reach_m)].tolist()
 
     @cached_property
     def _located(self) -> np.ndarray:
@@ -93,9 +93,19 @@ class Surroundings:
         matches[self.seed.window.ego] = False
         return [log.ids[agent] for agent in sorted(np.flatnonzero(matches), key=lambda agent: ahead[agent])]
 
-    def side_of(self, agent: str) -> int:
-        """1 if the agent is on the ego's left, else -1."""
-        return 1 if self._located[self.log.ids.index(agent), 1] > 0 else -1
+    def in_the_way(self, path: np.ndarray, from_m: float, to_m: float) -> list[str]:
+        """Other vehicles and cyclists on a stretch of a path, at the first frame or at the present."""
+        log, steps = self.log, [0, HISTORY_STEPS]
+        along, left, _ = project_poses(path, log.poses[:, steps].reshape(-1, 3)).reshape(-1, 2, 3).T
+        on_it = (log.valid[:, steps].T & (from_m < along) & (along < to_m) & (np.abs(left) < 1.9)).any(axis=0)
+        on_it &= (log.categories == Category.VEHICLE) | (log.categories == Category.BICYCLE)
+        on_it[self.seed.window.ego] = False
+        return [log.ids[agent] for agent in np.flatnonzero(on_it)]
+
+    def place_of(self, agent: str) -> tuple[float, float]:
+        """How far ahead an agent is at the window's present, and its speed."""
+        index = self.log.ids.index(agent)
+        return float(self._located[index, 0]), float(self.log.speeds(index)[HISTORY_STEPS])
 
     def in_role(self, role: str) -> str | None:
         """The id of the agent in one of ROLES, if there is one."""
@@ -117,7 +127,7 @@ class Surroundings:
 
     @cached_property
     def crossings(self) -> list[tuple[int, float, float]]:
-        """Junction lanes that meet the ego's way: the lane, how far along it, and how far ahead of the ego."""
+        """Junction lanes that meet the ego's way: the lane, how far along it, and how far ahead."""
         lanes, found = self.scene.lanes, []
         near = self.scene.map.centerlines.near(self.pose_at(_REACH_M / 2), _REACH_M / 2 + 5.0)
         own = set(self.route.corridor.tolist())

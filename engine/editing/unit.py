@@ -13,6 +13,7 @@ from hardmile.engine.scene.scene import Scene
 from hardmile.engine.scene.sensors import SensorFrames
 from hardmile.engine.scene.snapshot import Snapshot
 from hardmile.engine.scene.tracks import Tracks
+from hardmile.engine.scoring import PdmScorer
 from hardmile.engine.shards import FailureRow, Reject, SubScores, UnitRecord
 from hardmile.engine.storage import BadInput
 
@@ -62,6 +63,7 @@ class Variant:
     edit: Edit
     present_step: int  # in the source scene
     snapshot: Snapshot
+    scorer: PdmScorer  # of that snapshot
     rollout: Tracks  # in the world frame, from the window's first step
     label: ScoredPlan
     maneuver: str

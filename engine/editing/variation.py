@@ -1,8 +1,7 @@
 """Spends a Unit's budget of attempts over its seeds, until it has enough distinct variants."""
 
-from collections import Counter
-from collections.abc import Iterator
-from itertools import count, cycle
+from collections import Counter, deque
+from itertools import count
 from math import ceil
 
 from hardmile.engine.scene.conventions import keyed_rng
@@ -13,67 +12,89 @@ from .proposals import Editor
 from .selection import is_near_duplicate, outline
 from .simulation import Attempt, simulate
 from .surroundings import Surroundings
-from .unit import Refusal, Seed, Unit, Variant
+from .unit import Outlines, Refusal, Seed, Unit, Variant
 
 _BATCH = 16
-_SPARE = 1.25  # made beyond the quota, so that those which the planner passes can be left out
-_ATTEMPTS_PER_SAMPLE = 8
+_ATTEMPTS_PER_VARIANT = 6
 _LEAST_ATTEMPTS = 64
-_ATTEMPTS_PER_SEED = 64
+_PATIENCE = 16  # a seed rests after this many refusals beyond what its variants have earned it
+_MOST_PER_SEED = 64
 
 
-def vary(unit: Unit, scene: Scene, editor: Editor, traffic: TrafficModel, seed: int) -> None:
+class _Turns:
+    """Whose turn it is: the kind with the fewest variants, and that kind's seeds in rotation."""
+
+    def __init__(self, seeds: list[Seed], earlier_kinds: Counter[str]) -> None:
+        self.queues: dict[str, deque[Seed]] = {}
+        for seed in seeds:
+            self.queues.setdefault(seed.diagnosis.kind.value, deque()).append(seed)
+        self.share = Counter(earlier_kinds)  # variants made or under way
+        self.tried, self.credit = Counter[Seed](), dict.fromkeys(seeds, _PATIENCE)
+
+    def take(self) -> Seed | None:
+        for kind in sorted(self.queues, key=self.share.__getitem__):
+            queue = self.queues[kind]
+            while queue:
+                seed = queue.popleft()
+                if self.credit[seed] > 0 and self.tried[seed] < _MOST_PER_SEED:
+                    queue.append(seed)
+                    self.tried[seed] += 1
+                    self.share[kind] += 1
+                    return seed
+        return None
+
+    def settle(self, seed: Seed, made: bool) -> None:
+        self.credit[seed] += _ATTEMPTS_PER_VARIANT if made else -1
+        self.share[seed.diagnosis.kind.value] -= not made
+
+
+def vary(
+    unit: Unit, scene: Scene, editor: Editor, traffic: TrafficModel, oversample: float, seed: int
+) -> None:
+    """Makes `oversample` variants for each sample of the quota, so that selection has a choice."""
     seeds = [one for one in unit.seeds if editor.applies_to(scene, one)]
-    wanted = ceil(unit.record.quota * _SPARE)
-    budget = min(_ATTEMPTS_PER_SAMPLE * unit.record.quota + _LEAST_ATTEMPTS, _ATTEMPTS_PER_SEED * len(seeds))
-    queues = _queues(seeds, seed, unit)
-    made, tried = Counter(unit.earlier.kinds), Counter[str]()
-    surroundings: dict[Seed, Surroundings] = {}
+    order = keyed_rng("order", seed, *unit.key).permutation(len(seeds))
+    turns = _Turns([seeds[index] for index in order], unit.earlier.kinds)
+    wanted = ceil(unit.record.quota * oversample)
+    budget = _ATTEMPTS_PER_VARIANT * wanted + _LEAST_ATTEMPTS
     outlines = {key: list(earlier) for key, earlier in unit.earlier.outlines.items()}
+    surroundings: dict[Seed, Surroundings] = {}
     numbers = count()
 
-    while len(unit.variants) < wanted and tried.total() < budget:
-        attempts, planned = [], Counter(made)
-        for _ in range(min(_BATCH, 2 * (wanted - len(unit.variants)), budget - tried.total())):
-            # The kind with the fewest samples goes next; one that keeps being refused slowly gives way.
-            kind = min(queues, key=lambda kind: planned[kind] + tried[kind] / _ATTEMPTS_PER_SAMPLE)
-            planned[kind] += 1
-            tried[kind] += 1
-            mined, rng = next(queues[kind]), keyed_rng("edit", seed, *unit.key, next(numbers))
+    while room := min(_BATCH, wanted - len(unit.variants), budget - turns.tried.total()):
+        batch = [mined for _ in range(room) if (mined := turns.take())]
+        if not batch:
+            break
+        attempts = []
+        for mined in batch:
             if mined not in surroundings:
                 surroundings[mined] = Surroundings(scene, mined)
+            rng = keyed_rng("edit", seed, *unit.key, next(numbers))
             edit = editor.propose(surroundings[mined], rng)
             if isinstance(edit, str):
                 unit.reject("simulate", "no_edit_fits", edit, mined.window)
+                turns.settle(mined, made=False)
             else:
                 attempts.append(Attempt(surroundings[mined], edit, int(rng.integers(2**31))))
-        if attempts:
-            simulate(scene, traffic, attempts)
         unit.record.counts["rollouts"] += len(attempts)
 
-        for attempt in attempts:
-            mined, outcome = attempt.around.seed, attempt.outcome
-            if isinstance(outcome, Variant):
-                snapshot, key = (
-                    outcome.snapshot,
-                    (attempt.around.ego_id, mined.window.step, attempt.edit.name),
-                )
-                shape = outline(
-                    snapshot.world_from_ego, outcome.label.trajectory, snapshot.agents, attempt.edit.agents
-                )
-                if not is_near_duplicate(shape, outlines.setdefault(key, [])):
-                    outlines[key].append(shape)
-                    unit.variants.append(outcome)
-                    made[mined.diagnosis.kind.value] += 1
-                    continue
+        for attempt, outcome in zip(attempts, simulate(scene, traffic, attempts), strict=True):
+            if isinstance(outcome, Variant) and _repeats(outcome, attempt.around.ego_id, outlines):
                 outcome = Refusal("near_duplicate", "")
-            assert outcome is not None
-            unit.reject("simulate", outcome.reason, outcome.cause, mined.window, edit=attempt.edit.name)
+            mined = attempt.around.seed
+            turns.settle(mined, made=isinstance(outcome, Variant))
+            if isinstance(outcome, Variant):
+                unit.variants.append(outcome)
+            else:
+                unit.reject("simulate", outcome.reason, outcome.cause, mined.window, edit=attempt.edit.name)
 
 
-def _queues(seeds: list[Seed], seed: int, unit: Unit) -> dict[str, Iterator[Seed]]:
-    """For each kind, its seeds in a shuffled order, again and again."""
-    by_kind: dict[str, list[Seed]] = {}
-    for index in keyed_rng("order", seed, *unit.key).permutation(len(seeds)):
-        by_kind.setdefault(seeds[index].diagnosis.kind.value, []).append(seeds[index])
-    return {kind: cycle(members) for kind, members in by_kind.items()}
+def _repeats(variant: Variant, ego_id: str, outlines: Outlines) -> bool:
+    """Whether it is a near-duplicate; if not, it joins `outlines`."""
+    snapshot = variant.snapshot
+    shape = outline(snapshot.world_from_ego, variant.label.trajectory, snapshot.agents, variant.edit.agents)
+    alike = outlines.setdefault((ego_id, variant.seed.window.step, variant.edit.name), [])
+    if is_near_duplicate(shape, alike):
+        return True
+    alike.append(shape)
+    return False

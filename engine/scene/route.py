@@ -54,8 +54,9 @@ def find_route(lanes: LaneGraph, poses: np.ndarray, past_speed_mps: float) -> Ro
     with_past = lanes.extend_back(chain, _BEHIND_M - into_lane_m)
     now_m = into_lane_m + sum(lanes.lengths_m[lane] for lane in with_past[: -len(chain)])
     path = lanes.chain_path(with_past)
-    first, stop = np.searchsorted(path[:, 3], [now_m - _BEHIND_M, now_m + _AHEAD_M])
-    centerline = np.ascontiguousarray(path[min(first, len(path) - 2) : max(stop, 2), :2])
+    first_m, last_m = np.clip([now_m - _BEHIND_M, now_m + _AHEAD_M], 0.0, path[-1, 3])
+    along_m = np.linspace(first_m, last_m, max(round(last_m - first_m), 1) + 1)
+    centerline = np.column_stack([np.interp(along_m, path[:, 3], path[:, axis]) for axis in (0, 1)])
     return Route(np.array(with_past), _corridor(lanes, with_past), centerline, limit_mps)
 
 

@@ -1,13 +1,15 @@
 """A run's output, and the order of writes that lets it be killed at any moment.
 
-A worker leaves each finished Unit in pending/. The driver groups those into a shard: one file of the same name
-in each table's folder. The last table's file is the commit, and its footer lists the Units.
+A worker leaves each finished Unit in pending/. The driver groups those into a shard: one file of the same
+name in each table's folder. The last table's file is the commit, and its footer lists the Units.
 """
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import pyarrow as pa
@@ -25,6 +27,7 @@ _TABLES_OF_JOB = {
     "generate": (REJECTS, FAILURES, SCENES, ROLLOUTS, SAMPLES),
 }
 _PENDING = ".arrow"
+_UNDER_WAY = ".started"
 _SHARD = ".parquet"
 
 
@@ -37,6 +40,7 @@ def _pending_name(record: UnitRecord) -> str:
 class RunFolder:
     root: Folder
     job: str
+    shard_bytes: int = 256 << 20  # before compression
 
     @property
     def tables(self) -> tuple[TableFormat, ...]:
@@ -45,6 +49,17 @@ class RunFolder:
     @property
     def pending(self) -> Folder:
         return self.root / "pending"
+
+    @contextmanager
+    def attempt(self, record: UnitRecord) -> Iterator[int]:
+        """Marks a Unit as under way, and gives the number of earlier attempts that never ended."""
+        marks = (f"{_pending_name(record)}.{number}{_UNDER_WAY}" for number in count())
+        deaths, mark = next(pair for pair in enumerate(marks) if not self.pending.has(pair[1]))
+        self.pending.write_json(mark, record.scene)
+        try:
+            yield deaths
+        finally:
+            self.pending.remove(mark)
 
     def pack(self, rows: Mapping[str, Sequence[Any]]) -> pa.RecordBatch:
         """A Unit's rows, given by table name, as one Arrow row."""
@@ -84,7 +99,7 @@ class RunFolder:
         records = (UnitRecord.from_json(unit) for footer in footers for unit in footer["units"])
         return sorted(records, key=lambda record: (record.scene, record.visit))
 
-    def recover(self, shard_bytes: int) -> list[UnitRecord]:
+    def recover(self) -> list[UnitRecord]:
         """Undoes a half-published shard, commits what is still pending, and returns every committed Unit."""
         whole = set((self.root / self.tables[-1].name).names(_SHARD))
         for folder in (self.root, self.pending, *(self.root / table.name for table in self.tables)):
@@ -92,8 +107,10 @@ class RunFolder:
         for table in self.tables:
             for name in set((self.root / table.name).names(_SHARD)) - whole:
                 (self.root / table.name).remove(name)
+        for name in self.pending.names(_UNDER_WAY):
+            self.pending.remove(name)
         done = set(map(_pending_name, self.committed()))
-        with ShardWriter(self, shard_bytes) as writer:
+        with ShardWriter(self) as writer:
             for name in self.pending.names(_PENDING):
                 if name in done:
                     self.pending.remove(name)
@@ -103,6 +120,12 @@ class RunFolder:
                     writer.add(name, size)
         return self.committed()
 
+    def clear(self) -> None:
+        """Withdraws every commit. The next `recover` removes the rest of those shards."""
+        for folder in (self.root / self.tables[-1].name, self.pending):
+            for name in folder.names():
+                folder.remove(name)
+
     def _read_pending(self, name: str) -> pa.RecordBatch:
         with self.pending.open(name) as file:
             return pa.ipc.open_file(file).get_batch(0)
@@ -111,13 +134,13 @@ class RunFolder:
 class ShardWriter:
     """Commits pending Units whenever they add up to a shard, and the rest at the end."""
 
-    def __init__(self, run: RunFolder, shard_bytes: int) -> None:
-        self.run, self.shard_bytes = run, shard_bytes
+    def __init__(self, run: RunFolder) -> None:
+        self.run = run
         self.waiting: dict[str, int] = {}
 
     def add(self, pending_name: str, size: int) -> None:
         self.waiting[pending_name] = size
-        if sum(self.waiting.values()) >= self.shard_bytes:
+        if sum(self.waiting.values()) >= self.run.shard_bytes:
             self.flush()
 
     def flush(self) -> None:

@@ -208,7 +208,7 @@ def _label_shifts(frames: np.ndarray, labels: np.ndarray) -> None:
         if size_m < 0.7:
             continue
         held_briefly = first - out_last < 40 or frames[first, _TRAVEL] - frames[out_last, _TRAVEL] < 25.0
-        returns = size_m > 0.6 * abs(out_m) or last == count - 1
+        returns = size_m > 0.6 * abs(out_m) or (last == count - 1 and size_m > _CLEAR_SHIFT_M)
         if out_m * shift_m < 0.0 and abs(out_m) > 1.3 and held_briefly and returns:
             first, label = out_first, MetaAction.BYPASS_LEFT.value + (out_m < 0.0)
             out_m = 0.0

@@ -23,7 +23,7 @@ GATE_LANE = 12
 GATE_SIGN = 13
 _COLUMNS = 14
 
-SIGNED, TURNING_LEFT, TURNING_RIGHT, STRAIGHT = 0.0, 1.0, 2.0, 3.0
+SIGNED, TURNING_ACROSS, TURNING_AWAY, STRAIGHT = 0.0, 1.0, 2.0, 3.0  # across or away from oncoming traffic
 TURN_RAD = 0.6  # a way through a junction that bends more is a turn
 U_TURN_RAD = 2.4
 LATERAL_MPS2 = 2.5
@@ -33,6 +33,14 @@ _SIGN_REACH_M = 40.0
 
 # Columns of the lane facts.
 _START_X, _START_Y, _LENGTH, _LIMIT, _TURN, _JUNCTION, _SIGN, _LIT = range(8)
+
+
+def _oncoming_side(lanes: LaneGraph) -> int:
+    """1 where traffic keeps right, -1 where it keeps left: turns across oncoming traffic are wider."""
+    turns_rad, lengths_m = np.array(lanes.turns_rad), np.array(lanes.lengths_m)
+    turning = lanes.map.in_intersection & (np.abs(turns_rad) > TURN_RAD) & (np.abs(turns_rad) < U_TURN_RAD)
+    left, right = lengths_m[turning & (turns_rad > 0)], lengths_m[turning & (turns_rad < 0)]
+    return -1 if len(left) and len(right) and right.mean() > left.mean() else 1
 
 
 class RouteTable:
@@ -45,7 +53,7 @@ class RouteTable:
                 road.centerlines.points[road.centerlines.offsets[:-1]],
                 lanes.lengths_m,
                 np.where(road.speed_limits_mps > 0, road.speed_limits_mps, np.inf),
-                lanes.turns_rad,
+                np.multiply(lanes.turns_rad, _oncoming_side(lanes)),
                 road.in_intersection,
                 road.signs,
                 np.isin(np.arange(len(road.lane_ids)), lights.lanes),
@@ -151,7 +159,7 @@ def _mark_lanes(route: np.ndarray, chain: np.ndarray, facts: np.ndarray) -> None
             signed_to_m = min(signed_to_m, start_m + 3.0)
         rank = STRAIGHT
         if in_junction and abs(fact[_TURN]) > TURN_RAD:
-            rank = TURNING_LEFT if fact[_TURN] > 0 else TURNING_RIGHT
+            rank = TURNING_ACROSS if fact[_TURN] > 0 else TURNING_AWAY
         for k in range(first, min(first + search, len(route))):
             within = route[k, ARC] <= start_m + fact[_LENGTH] + 3.0
             route[k, LANE], route[k, LIMIT_MPS] = lane, fact[_LIMIT]

@@ -37,7 +37,6 @@ REJECT_MEANINGS = {
     "planner_error": "The planner raised an error or gave an unusable plan. This is no driving failure.",
     "unreadable": "The log is damaged or not in the expected format.",
     "missing_file": "A file that the log needs is absent.",
-    "missing_sensor": "The log lacks a sensor that the planner reads.",
     "no_sensor": "The log lacks a sensor frame that the planner reads.",
     "no_lane_map": "The log has no lane map; maps= can lend it one.",
     "no_future": "The log is too short, or withholds its future.",

@@ -1,0 +1,228 @@
+import json
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from label_audit import audit
+from run_rows import assert_same_rows, rows
+
+from hardmile.engine.logs import find_logs
+from hardmile.engine.rendering import project_points
+from hardmile.engine.scene.geometry import invert, rear_axle_from_center, transform
+from hardmile.engine.scene.snapshot import NOW
+from hardmile.engine.scoring import track_plans
+from hardmile.engine.shards import read_rollouts, read_samples
+from hardmile.engine.storage import HardmileError
+from hardmile.pipelines.demo import demo
+from hardmile.pipelines.generate import generate
+from hardmile.pipelines.ingest import ingest
+from hardmile.pipelines.mine import mine
+
+pytestmark = pytest.mark.usefixtures("shared_ray")
+QUICK = {"planner": "constant_velocity", "renderer": "none"}
+
+
+@pytest.fixture(scope="module")
+def run(shared_ray, town, tmp_path_factory):
+    out = tmp_path_factory.mktemp("run")
+    generate(logs=town, out=out, samples=40, **QUICK)
+    return out
+
+
+@pytest.fixture
+def own_planner(tmp_path, monkeypatch):
+    """Writes a module in the working folder, and forgets it afterwards."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    name = re.sub(r"\W", "_", tmp_path.name)
+
+    def write(body):
+        head = "import os\nimport numpy as np\nfrom hardmile.engine.planners import ConstantVelocity\n"
+        (tmp_path / f"{name}.py").write_text(head + body)
+        return f"{name}:MyPlanner"
+
+    yield write
+    sys.modules.pop(name, None)
+
+
+def test_a_run_holds_what_was_asked_for_and_any_tool_reads_it(run):
+    table = pl.read_parquet(run / "samples" / "*.parquet")
+    summary = json.loads((run / "summary.json").read_text())
+    assert len(table) == table["sample_id"].n_unique() == summary["samples"] == 40
+    assert table["trajectory"].to_numpy().shape == (40, 8, 3)
+    assert table["source_scene"].value_counts()["count"].max() <= 8
+    assert (summary["scenes_read"], summary["failures"]) == (6, len(rows(run, "failures")))
+    assert sum(summary["rejected"].values()) == len(rows(run, "rejects"))
+    assert summary["stages"]["simulate"]["items"] == summary["rollouts"]
+    assert (run / "report.html").stat().st_size > 10_000
+    for sample in read_samples(run):
+        audit(sample)
+
+
+def test_each_rollout_is_its_sample_with_the_ego_driving_the_label(run):
+    rollouts = {scene.id: scene for scene in read_rollouts(run)}
+    for sample in read_samples(run):
+        scene = rollouts[sample.sample_id]
+        present = NOW + sample.present_step - sample.window_step
+        axle = rear_axle_from_center(scene.tracks.poses[scene.ego, present : present + 41])
+        tracked = track_plans(sample.ego_history[-1], sample.trajectory[None])[0]
+        assert np.allclose(transform(invert(sample.world_from_ego), axle)[:, :2], tracked[:, :2], atol=1e-4)
+
+
+def test_one_worker_gives_the_rows_of_two(run, town, tmp_path):
+    generate(logs=town, out=tmp_path, samples=40, cluster={"workers": 1}, shard_mb=0, **QUICK)
+    assert_same_rows(tmp_path, run)
+
+
+def test_raising_samples_extends_a_run(run, town, tmp_path):
+    shutil.copytree(run, tmp_path / "run")
+    before = json.loads((run / "summary.json").read_text())
+    assert generate(logs=town, out=tmp_path / "run", samples=40, **QUICK)["rollouts"] == before["rollouts"]
+    after = generate(logs=town, out=tmp_path / "run", samples=70, **QUICK)
+    ids = rows(tmp_path / "run", "samples")["sample_id"].to_pylist()
+    assert len(set(ids)) == len(ids) == 70 and set(rows(run, "samples")["sample_id"].to_pylist()) < set(ids)
+    assert after["failures"] == before["failures"]
+
+
+def test_other_settings_or_logs_are_refused_by_name(run, town, tmp_path):
+    with pytest.raises(HardmileError, match="seed was 0 and is now 1"):
+        generate(logs=town, out=run, seed=1, **QUICK)
+    with pytest.raises(HardmileError, match=r"renderer\.name was none and is now layout"):
+        generate(logs=town, out=run, planner="constant_velocity")
+    with pytest.raises(HardmileError, match="a run of `generate`"):
+        mine(logs=town, out=run, planner="constant_velocity")
+    demo(out=tmp_path, town_scenes=1, samples=1, renderer="none")  # the same ids, but longer scenes
+    with pytest.raises(HardmileError, match="has changed since scene town-0-0000"):
+        generate(logs=tmp_path / "town", out=run, **QUICK)
+
+
+def test_a_changed_planner_helper_or_checkpoint_is_refused(town, tmp_path, own_planner):
+    name = own_planner(
+        "class MyPlanner(ConstantVelocity):\n"
+        "    def __init__(self, weights):\n"
+        "        import planner_helper\n"
+    )
+    (tmp_path / "planner_helper.py").write_text("GAIN = 1")
+    (tmp_path / "model.bin").write_text("1")
+    settings = {"logs": town, "out": "run", "planner": {"name": name, "args": {"weights": "model.bin"}}}
+    assert mine(**settings)["failures"] > 0
+    (tmp_path / "model.bin").write_text("2")
+    with pytest.raises(HardmileError, match=r"planner\.weights\.weights was"):
+        mine(**settings)
+    (tmp_path / "planner_helper.py").write_text("GAIN = 2")
+    with pytest.raises(HardmileError, match=r"planner\.code\.planner_helper was"):
+        mine(**settings)
+
+
+def test_the_documented_planner_runs(town, own_planner):
+    page = (Path(__file__).parents[2] / "docs" / "planners.md").read_text()
+    name = own_planner(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    summary = generate(logs=town, out="run", planner=name, renderer="none", samples=6)
+    assert summary["samples"] == 6 and "planner_error" not in summary["rejected"]
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        ("def plan(self, batch): raise KeyError('oops')", "no usable plan.*KeyError: 'oops'"),
+        ("def __init__(self): raise KeyError('oops')", "did not start.*oops"),
+    ],
+)
+def test_a_broken_planner_fails_the_job_and_can_be_mended_in_place(town, own_planner, method, message):
+    name = own_planner(f"class MyPlanner(ConstantVelocity):\n    {method}\n")
+    with pytest.raises(HardmileError, match=message):
+        mine(logs=town, out="run", planner=name)
+    assert mine(logs=town, out="run", planner="constant_velocity")["scenes_read"] == 6
+
+
+def test_a_scene_that_kills_its_worker_is_named_and_stays_uncommitted(town, own_planner):
+    name = own_planner("class MyPlanner(ConstantVelocity):\n    def plan(self, batch): os._exit(1)\n")
+    with pytest.raises(HardmileError, match="town-0-0002: its worker died 3 times"):
+        mine(logs=town, out="run", planner=name, scenes=["town-0-0002"])
+    assert json.loads(Path("run/summary.json").read_text())["scenes_skipped"] == 0
+
+
+def test_a_bad_file_is_skipped_with_a_row_and_taken_once_it_is_whole(real_data, tmp_path):
+    for folder in sorted((real_data / "av2" / "train").iterdir())[:2]:
+        shutil.copytree(folder, tmp_path / "logs" / folder.name, copy_function=shutil.copyfile)
+    file = sorted(tmp_path.glob("logs/*/scenario_*"))[0]
+    whole = file.read_bytes()
+    file.write_bytes(whole[:999])
+    summary = generate(logs=tmp_path / "logs", out=tmp_path / "run", samples_per_scene=3, **QUICK)
+    assert (summary["scenes_read"], summary["scenes_skipped"], summary["samples"]) == (1, 1, 3)
+    assert str(file) in rows(tmp_path / "run", "rejects")["file"].to_pylist()
+    file.write_bytes(whole)
+    summary = generate(logs=tmp_path / "logs", out=tmp_path / "run", samples_per_scene=3, **QUICK)
+    assert (summary["scenes_read"], summary["scenes_skipped"], summary["samples"]) == (2, 0, 6)
+
+
+def test_a_job_that_reads_no_scene_fails(tmp_path):
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs" / "sd_waymo_v1.2_abc.pkl").write_bytes(b"\x80\x04")
+    with pytest.raises(HardmileError, match=r"no scene could be read.*abc\.pkl"):
+        ingest(logs=tmp_path / "logs", out=tmp_path / "store")
+
+
+def test_an_ingested_store_gives_the_rows_of_its_source(run, town, tmp_path):
+    assert ingest(logs=town, out=tmp_path / "store")["scenes_read"] == 6
+    assert len(find_logs(tmp_path / "store").entries) == 6
+    generate(logs=tmp_path / "store", out=tmp_path / "run", samples=40, **QUICK)
+    assert_same_rows(tmp_path / "run", run)
+
+
+def test_a_users_edit_runs_and_a_shortfall_is_reported(town, tmp_path, capsys):
+    (tmp_path / "edits.yaml").write_text(
+        "edits:\n- name: cone\n  constraints:\n"
+        "  - {agent: c, lifecycle: ENTER, category: traffic_cone, ahead_m: 45}"
+    )
+    summary = generate(
+        logs=town,
+        out=tmp_path / "run",
+        edits=tmp_path / "edits.yaml",
+        scenes=["town-0-0000"],
+        samples=900,
+        **QUICK,
+    )
+    assert 0 < summary["samples"] <= summary["failures"]  # a fixed edit gives one sample a window at most
+    assert (
+        summary["shortfall"] == 900 - summary["samples"] and "short of samples=900" in capsys.readouterr().out
+    )
+    assert set(rows(tmp_path / "run", "samples")["edit"].to_pylist()) == {"cone"}
+
+
+def test_the_demo_renders_frames_that_match_their_boxes(tmp_path):
+    demo(out=tmp_path, town_scenes=2, samples=8, renderer={"frames": 2})
+    checked = 0
+    for sample in read_samples(tmp_path):
+        assert (sample.renderer, len(sample.cameras), len(sample.lidars)) == ("layout", 12, 2)
+        for frame in (frame for frame in sample.cameras if frame.time_s == 0):
+            agents, seen = sample.agents, frame.agent_indices()
+            for agent in np.unique(seen[seen >= 0]):
+                center = np.append(agents.poses[agent, NOW, :2], agents.sizes_m[agent, 2] / 2)
+                u, v, depth_m = project_points(frame.camera, center[None])[0]
+                if depth_m > 5 and 0 <= u < frame.camera.width and 0 <= v < frame.camera.height:
+                    assert seen[int(v), int(u)] == agent or 0 < frame.depth_m()[int(v), int(u)] < depth_m
+                    checked += 1
+    assert checked > 20
+
+
+def test_a_camera_planner_gets_logged_frames_to_mine_and_layout_frames_only_if_asked(real_data, own_planner):
+    name = own_planner(
+        "class MyPlanner(ConstantVelocity):\n"
+        "    sensors, sensor_frames = ('CAM_FRONT',), 2\n"
+        "    def plan(self, batch):\n"
+        "        for one in batch:\n"
+        "            assert [f.camera.name for f in one.frames.cameras] == ['CAM_FRONT'] * 2\n"
+        "            assert one.frames.cameras[1].rgb().any() and not one.frames.lidars\n"
+        "        return super().plan(batch)\n"
+    )
+    logs = {"logs": real_data / "nuscenes", "maps": real_data / "scenarionet", "scenes": ["scene-0916"]}
+    with pytest.raises(HardmileError, match="pass renderer=layout"):
+        generate(out="run", planner=name, **logs)
+    summary = generate(out="run", planner=name, renderer="layout", samples=4, **logs)
+    assert summary["samples"] == 4 and "planner_error" not in summary["rejected"]
+    assert len(set(rows(Path("run"), "failures")["source_ego"].to_pylist())) == 1
