@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 _TOKEN = secrets.token_hex(32)  # Ray reads it once a process
 _CLOSED_PORT = "http://127.0.0.1:9"
@@ -74,7 +75,8 @@ def _spend_false_alarm() -> None:
     with Path(os.devnull).open("w") as nowhere:
         os.dup2(nowhere.fileno(), 2)
         try:
-            ray.kill(ray.remote(_Idle).options(num_cpus=0, max_restarts=1).remote(ray.put(None)))
+            idle: Any = ray.remote(_Idle)
+            ray.kill(idle.options(num_cpus=0, max_restarts=1).remote(ray.put(None)))
         finally:
             os.dup2(stream, 2)
             os.close(stream)

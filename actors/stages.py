@@ -177,6 +177,7 @@ def stash(unit: Unit, run: RunFolder, traffic: str) -> tuple[str, int]:
         record.counts["samples"] += 1
         record.counts["planner_still_fails"] += sample.planner_failure != "none"
         record.counts["planner_fails_by_edit"] += sample.planner_fails_by_edit
+        record.counts["planner_fails_only_by_edit"] += sample.planner_fails_only_by_edit
     packed = run.pack(rows)
     record.stage_items["commit"] = len(rows[run.tables[-1].name])
     record.stage_seconds["commit"] = time.perf_counter() - started

@@ -30,7 +30,10 @@ def time_command(settings: dict[str, str], out: Path) -> None:
     started = time.perf_counter()
     if job.wait():
         sys.exit(job.returncode)
-    seconds, samples = time.perf_counter() - started, json.loads((out / "summary.json").read_text())["samples"]
+    seconds, samples = (
+        time.perf_counter() - started,
+        json.loads((out / "summary.json").read_text())["samples"],
+    )
     size = sum(file.stat().st_size for file in out.rglob("*.parquet"))
     print(f"\ncommand: {started - launched:.1f} s to start, then {seconds:.1f} s to its exit")
     print(f"  {samples / seconds:.0f} samples a second, {size / samples / 1e3:.0f} kB a sample")
@@ -41,7 +44,9 @@ def time_loop(settings: dict[str, str], out: Path) -> None:
     job, run = generation_job(config), RunFolder(Folder.at(out), "generate")
     worker, samples, started = Worker(job.stages, run, job.traffic), 0, time.perf_counter()
     with ShardWriter(run) as writer:
-        for entry in find_logs(config.logs, scenes=config.scenes, maps=config.maps, prefer_training=True).entries:
+        for entry in find_logs(
+            config.logs, scenes=config.scenes, maps=config.maps, prefer_training=True
+        ).entries:
             finished = worker.process(Unit(entry, UnitRecord(entry.scene_id, 0, config.samples_per_scene)))
             writer.add(finished.pending_name, finished.size)
             samples += finished.record.counts["samples"]
@@ -49,7 +54,9 @@ def time_loop(settings: dict[str, str], out: Path) -> None:
 
 
 if __name__ == "__main__":
-    chosen = {"logs": sys.argv[1], "planner": "constant_velocity"} | dict(w.split("=", 1) for w in sys.argv[2:])
+    chosen = {"logs": sys.argv[1], "planner": "constant_velocity"} | dict(
+        w.split("=", 1) for w in sys.argv[2:]
+    )
     with tempfile.TemporaryDirectory() as folder:
         time_command(chosen, Path(folder, "command"))
         time_loop(chosen, Path(folder, "loop"))

@@ -20,6 +20,7 @@ _COUNTS = (
     "samples",
     "planner_still_fails",
     "planner_fails_by_edit",
+    "planner_fails_only_by_edit",
 )
 _SKIPS_SHOWN = 5
 
@@ -85,8 +86,9 @@ def conclude(run: RunFolder, summary: Mapping[str, Any], faults: Sequence[Faulte
     if run.job == "generate":
         say(
             f"Wrote {summary['samples']:,} samples from {summary['scenes_with_samples']:,} scenes in "
-            f"{summary['seconds']:.0f} s. The planner still fails on {summary['planner_still_fails']:,}, "
-            f"on {summary['planner_fails_by_edit']:,} because of an edited agent."
+            f"{summary['seconds']:.0f} s.\nThe planner still fails on {summary['planner_still_fails']:,}. "
+            f"An edited agent is the first cause on {summary['planner_fails_by_edit']:,}, "
+            f"and the only one on {summary['planner_fails_only_by_edit']:,}."
         )
     if summary["shortfall"]:
         say(

@@ -32,7 +32,10 @@ def audit(sample):
     assert np.abs(scores.pdms - [sample.trajectory_pdms, sample.planner_pdms]).max() < 1e-12
 
     states, road = scores.states[0], sample.map
-    assert states[:, 3].max() <= scene["speed_limit"]
+    limit_mps, speeds = scene["speed_limit"], states[:, 3]
+    assert (
+        speeds.max() <= (limit_mps if speeds[0] <= limit_mps else speeds[0] + 0.3) and speeds[-1] <= limit_mps
+    )
     assert np.abs(np.diff(np.unwrap(states[:, 2])) * 10 * states[1:, 3]).max() <= 4.0
     lanes = shapely.STRtree([shapely.Polygon(ring) for ring in road.outlines])
     for step, (x, y, heading) in enumerate(states[:, :3]):

@@ -36,8 +36,12 @@ class Diagnosis:
     agent: str = ""  # the id of the agent involved, if there is one
 
 
+def is_unsafe(scores: Scores, plan: int) -> bool:
+    return min(scores.nc[plan], scores.dac[plan], scores.ttc[plan]) < 1
+
+
 def fails(scores: Scores, plan: int) -> bool:
-    return min(scores.nc[plan], scores.dac[plan], scores.ttc[plan]) < 1 or scores.ep[plan] < _LEAST_PROGRESS
+    return is_unsafe(scores, plan) or scores.ep[plan] < _LEAST_PROGRESS
 
 
 def sub_scores(scores: Scores, plan: int) -> SubScores:

@@ -1,39 +1,27 @@
 """The expert: many candidate plans, scored against a draft of the future, the best few kept."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from hardmile.engine.scene.conventions import EGO_LENGTH_M, EGO_WIDTH_M, PLAN_STEPS, POSE_STRIDE, STEP_S
-from hardmile.engine.scene.geometry import invert, transform
-from hardmile.engine.scene.lane_graph import LEFT, RIGHT, LaneGraph
-from hardmile.engine.scene.paths import make_path, pose_beside, project, project_poses
-from hardmile.engine.scene.road_map import Light, Mark, Sign
+from hardmile.engine.scene.conventions import PLAN_STEPS, POSE_STRIDE, STEP_S
+from hardmile.engine.scene.geometry import center_from_rear_axle, invert, transform
+from hardmile.engine.scene.lane_graph import LaneGraph
+from hardmile.engine.scene.paths import project, project_poses
+from hardmile.engine.scene.road_map import Light, Sign
 from hardmile.engine.scene.snapshot import NOW, Snapshot, as_stored
 from hardmile.engine.scoring import PdmScorer
 
 from .diagnosis import FRONT_FROM_REAR_AXLE_M
 from .label_gates import broken_rule, clearances_m, scores_well
-from .plan_search import crowding, drive, obstacles_on, sidestep
+from .maneuvers import WANTED_CLEARANCE_M, maneuver_paths
+from .plan_search import crowding, drive
 
-# First and second acceleration, time gap, keyframes of look-ahead.
-_FEW_STYLES = np.array(
-    [(1.2, 0.8, 1.0, 2), (0.0, 0.0, 1.0, 2), (-1.0, 0.5, 0.6, 1), (-2.2, 0.0, 0.6, 1)], float
-)
-_MANY_STYLES = np.array(
-    [
-        *_FEW_STYLES,
-        *[(a, 0.7 * a, 1.4, look) for a in (0.5, 1.5) for look in (2, 5)],
-        *[(a, a, 0.4, 0) for a in (1.8, 0.8, 0.0, -0.7, -1.4, -2.1, -2.8, -3.6)],
-        *[(a, 1.0, 1.0, 4) for a in (-0.6, -1.6, -2.6, -3.4)],
-    ]
-)
 # What each kind of path costs; one point of PDMS is worth 0.06.
 _MANEUVER_COSTS = {"follow": 0.0, "nudge": 0.3, "lane_change": 0.7, "bypass": 1.0}
-_SOLID = (Mark.SOLID_WHITE, Mark.SOLID_YELLOW)
-_WANTED_CLEARANCE_M = 0.8
+_BLOCKING_COST = 1.5  # of entering a junction only to stop in it
 _MOST_BRAKING_AFTER_MPS2 = 3.0
 _LIMIT_MARGIN = 0.97  # the tracker overshoots a little
 
@@ -45,15 +33,20 @@ class Candidate:
     maneuver: str
 
 
+class Wait(NamedTuple):
+    """The logged driver's stop before a junction."""
+
+    front: np.ndarray  # (3,) in the world frame
+    until_step: int
+
+
 @dataclass(frozen=True, eq=False)
 class Guidance:
     """What the log and the draft suggest, in the world frame."""
 
     way: np.ndarray  # the path that the ego was taking
     drafted_plan: np.ndarray  # (8, 3) the traffic model's own motion for the ego, in the ego frame
-    wait: (
-        tuple[np.ndarray, int] | None
-    )  # where the human's front waited before a junction, and until which step
+    wait: Wait | None
     steering: str | None  # the maneuver, if the edit fixes the ego's path
     pacing: bool  # whether the edit fixes the ego's speed, so that the drafted plan goes first
 
@@ -65,12 +58,16 @@ def search(
     agents, ego = snapshot.agents, snapshot.ego_history[-1]
     ego_from_world = invert(snapshot.world_from_ego)
     limits, stops = _limits_and_stops(snapshot, guidance, ego_from_world)
+    # Followers in the draft react to the drafted ego; they will react to the label instead.
+    minded = ~((agents.poses[:, NOW, 0] < 0) & (np.abs(agents.poses[:, NOW, 1]) < 2.0) & agents.valid[:, NOW])
     plan_sets, crowded, maneuvers = list[np.ndarray](), [], list[str]()
-    paths = _paths(snapshot, lanes, transform(ego_from_world, guidance.way), guidance.steering)
+    paths = maneuver_paths(snapshot, lanes, transform(ego_from_world, guidance.way), guidance.steering)
     for maneuver, path, obstacles, styles in paths:
         along = drive(path, ego, styles, obstacles, limits, stops)
         plan_sets.append(along if plan_sets else np.concatenate([guidance.drafted_plan[None], along]))
-        crowded.append(crowding(path, plan_sets[-1], obstacles))
+        crowded.append(
+            crowding(path, plan_sets[-1], obstacles, minded & (maneuver in ("lane_change", "bypass")))
+        )
         maneuvers += [maneuver] * len(plan_sets[-1])
     plans, (short_gap, braking_after_mps2) = as_stored(np.concatenate(plan_sets)), np.concatenate(crowded).T
     scores = scorer.score(plans)
@@ -78,13 +75,14 @@ def search(
     if not len(good):
         return "no plan scores well enough"
 
-    # Followers in the draft react to the drafted ego; they will react to the label instead.
-    minded = ~((agents.poses[:, NOW, 0] < 0) & (np.abs(agents.poses[:, NOW, 1]) < 2.0) & agents.valid[:, NOW])
     states = scores.states[good]
     costs = 6.0 * (1.0 - scores.pdms[good]) - 0.04 * scores.progress_m[good] + _roughness(plans[good], ego)
     costs += 3.0 * short_gap[good] + 0.25 * braking_after_mps2[good] ** 2
     costs += [_MANEUVER_COSTS[maneuvers[k]] for k in good]
-    costs += 2.5 * np.maximum(_WANTED_CLEARANCE_M - clearances_m(snapshot, states, minded), 0.0)
+    costs += 2.5 * np.maximum(WANTED_CLEARANCE_M - clearances_m(snapshot, states, minded), 0.0)
+    if not snapshot.map.intersections.covers(center_from_rear_axle(states[0, :1]))[0]:
+        ends = center_from_rear_axle(states[:, -1])
+        costs += _BLOCKING_COST * (snapshot.map.intersections.covers(ends) & (ends[:, 3] < 1.0))
     if guidance.pacing:
         costs[good == 0] = -np.inf
 
@@ -109,67 +107,6 @@ def _roughness(plans: np.ndarray, ego: np.ndarray) -> np.ndarray:
     accelerations = np.diff(np.concatenate([before, plans[..., :2]], axis=1), 2, axis=1) / interval_s**2
     jerks = np.diff(accelerations, axis=1) / interval_s
     return 0.12 * (accelerations**2).sum(axis=2).mean(axis=1) + 0.06 * (jerks**2).sum(axis=2).mean(axis=1)
-
-
-def _paths(
-    snapshot: Snapshot, lanes: LaneGraph, way: np.ndarray, steering: str | None
-) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
-    """Each maneuver's path, what stands in it, and the styles in which to drive it."""
-    agents, speed_mps = snapshot.agents, max(snapshot.ego_history[-1, 3], 0.0)
-    length_m, blend_m = 30.0 + 6.0 * speed_mps, max(2.0 * speed_mps, 8.0)
-    way = make_path(way)
-
-    def along(reference: np.ndarray, *moves: tuple[float, float, float]) -> tuple[np.ndarray, np.ndarray]:
-        path = make_path(sidestep(reference, length_m, np.array(moves)))
-        return path, obstacles_on(path, agents.poses, agents.velocities, agents.sizes_m, agents.valid)
-
-    path, obstacles = along(way, (0.0, blend_m, 0.0))
-    yield steering or "follow", path, obstacles, _MANY_STYLES
-    if steering:
-        return
-    if abs(project(snapshot.route.path, 0.0, 0.0)[1]) < 1.5:
-        yield "follow", *along(snapshot.route.path, (0.0, blend_m, 0.0)), _FEW_STYLES
-    for left_m in (0.7, -0.7):
-        yield "nudge", *along(way, (0.0, blend_m, left_m)), _FEW_STYLES
-
-    # Leaving the lane needs a reason: something slow in the way for the whole plan.
-    slow = obstacles[
-        (obstacles[:, 1] == PLAN_STEPS // POSE_STRIDE) & (obstacles[:, 4] < 0.7 * speed_mps + 0.5)
-    ]
-    here = lanes.lanes_at(snapshot.world_from_ego)
-    if not len(slow) or not here or lanes.map.in_intersection[here[0]]:
-        return
-    agent, _, near_m, far_m, _ = slow[slow[:, 2].argmin()]
-    room_m = near_m - FRONT_FROM_REAR_AXLE_M + 2.0
-    for side, sign in ((LEFT, 1.0), (RIGHT, -1.0)):
-        if (beside := lanes.neighbor(here[0], side)) is not None:
-            if lanes.map.marks[here[0], side] not in _SOLID:
-                left_m = -project(lanes.paths[beside], *snapshot.world_from_ego[:2])[1]
-                span_m = float(np.clip(room_m, 1.2 * blend_m, 2.0 * blend_m))
-                yield "lane_change", *along(way, (0.0, span_m, left_m)), _FEW_STYLES
-        elif _blocks_for_good(snapshot, int(agent), obstacles, path):
-            blocker_left_m = project(path, *agents.poses[int(agent), NOW, :2])[1]
-            width_m = (
-                agents.sizes_m[int(agent), :2].max() if far_m - near_m < 1 else agents.sizes_m[int(agent), 1]
-            )
-            left_m = blocker_left_m + sign * ((width_m + EGO_WIDTH_M) / 2 + _WANTED_CLEARANCE_M)
-            out_m, back_m = max(room_m, 8.0), max(far_m + EGO_LENGTH_M / 2, room_m + 1.0, 9.0)
-            yield (
-                "bypass",
-                *along(way, (0.0, out_m, left_m), (back_m, back_m + 1.5 * blend_m, 0.0)),
-                _FEW_STYLES,
-            )
-
-
-def _blocks_for_good(snapshot: Snapshot, agent: int, obstacles: np.ndarray, path: np.ndarray) -> bool:
-    """Whether an agent has stood all along, away from any junction or queue."""
-    agents = snapshot.agents
-    if not agents.valid[agent].all() or agents.speeds(agent).max() > 0.3:
-        return False
-    others = obstacles[(obstacles[:, 0] != agent) & (agents.sizes_m[obstacles[:, 0].astype(int), 0] > 3.0)]
-    s = project(path, *agents.poses[agent, NOW, :2])[0]
-    nearby = np.array([pose_beside(path, s + ahead_m) for ahead_m in range(-10, 25, 5)])
-    return not (np.abs(others[:, 2] - s) < 15.0).any() and not snapshot.map.intersections.covers(nearby).any()
 
 
 def _limits_and_stops(

@@ -17,6 +17,7 @@ from hardmile.engine.scene.geometry import Box, box_at, box_separation, wrap_ang
 from hardmile.engine.scene.polylines import ring_holds
 from hardmile.engine.scene.road_map import Light
 from hardmile.engine.scene.snapshot import NOW, Snapshot
+from hardmile.engine.scene.tracks import Category
 from hardmile.engine.scoring import Scores, interpolate_plans
 
 LEAST_PDMS = 0.8
@@ -24,6 +25,9 @@ MOST_LATERAL_MPS2 = 4.0
 MOST_TRACKING_ERROR_M = 2.0
 
 _FAR_M = 10.0
+_BERTH_S = 0.1  # the least room for a pedestrian or cyclist, as time at the ego's speed
+_MOST_BERTH_M = 1.0
+_SLOWING_MPS2 = 1.0
 _WITH_TRAFFIC_RAD = math.radians(60)
 _AGAINST_TRAFFIC_RAD = math.radians(120)
 _RULES = ("", "speeding", "red_light", "wrong_way")
@@ -35,11 +39,13 @@ def scores_well(scores: Scores) -> np.ndarray:
     return clean & (scores.pdms >= LEAST_PDMS)
 
 
-def clearances_m(snapshot: Snapshot, motions: np.ndarray, minded: np.ndarray) -> np.ndarray:
-    """(K,): how near each rear-axle motion (K, 41, 3 or more) comes to the agents marked in `minded` (A,)."""
+def clearances_m(
+    snapshot: Snapshot, motions: np.ndarray, minded: np.ndarray, berth_s: float = 0.0
+) -> np.ndarray:
+    """(K,): how near motions (K, 41, 4 or more) come to the `minded` agents, less a berth by speed."""
     agents = snapshot.agents
-    motions = np.ascontiguousarray(motions[..., :3])
-    return _clearances_m(motions, agents.poses, agents.sizes_m, agents.valid & minded[:, None])
+    motions = np.ascontiguousarray(motions[..., :4])
+    return _clearances_m(motions, agents.poses, agents.sizes_m, agents.valid & minded[:, None], berth_s)
 
 
 def broken_rule(
@@ -55,10 +61,19 @@ def broken_rule(
     yaw_rates = wrap_angle(np.diff(motions[..., 2], axis=1)) / STEP_S
     if np.abs(yaw_rates * np.maximum(motions[:, 1:, 3], motions[:, :-1, 3])).max() > MOST_LATERAL_MPS2:
         return "lateral_acceleration"
-    if motions[..., 3].max() > snapshot.route.speed_limit_mps:
-        return "speeding"
     if clearances_m(snapshot, motions, minded).min() <= 0:
         return "contact"
+    vulnerable = minded & np.isin(snapshot.agents.categories, (Category.PEDESTRIAN, Category.BICYCLE))
+    if vulnerable.any() and clearances_m(snapshot, motions, vulnerable, _BERTH_S).min() <= 0:
+        return "close_pass"
+    # No label can undo the speed that the log hands it, so one that slows down at once is not speeding.
+    slowing_mps = _SLOWING_MPS2 * np.maximum(np.arange(PLAN_STEPS + 1) * STEP_S - 1.0, 0.0)
+    inherited_mps = tracked[0, 3] + 0.3 - slowing_mps
+    if tracked[0, 3] > snapshot.route.speed_limit_mps:
+        excused = motions[:, :-POSE_STRIDE, 3]  # it must end within the limit
+        excused[excused <= inherited_mps[:-POSE_STRIDE]] = 0.0
+    if motions[..., 3].max() > snapshot.route.speed_limit_mps:
+        return "speeding"
 
     road, lights = snapshot.map, snapshot.lights
     red = np.zeros((len(road.lane_ids), PLAN_STEPS + 1), bool)
@@ -84,17 +99,18 @@ def _body(pose: np.ndarray) -> Box:
 
 @kernel
 def _clearances_m(
-    motions: np.ndarray, poses: np.ndarray, sizes_m: np.ndarray, valid: np.ndarray
+    motions: np.ndarray, poses: np.ndarray, sizes_m: np.ndarray, valid: np.ndarray, berth_s: float
 ) -> np.ndarray:
     least_m = np.full(len(motions), _FAR_M)
     for k in range(len(motions)):
         for t in range(motions.shape[1]):
-            body = _body(motions[k, t])
+            body, berth_m = _body(motions[k, t]), min(berth_s * motions[k, t, 3], _MOST_BERTH_M)
             for agent in range(len(poses)):
                 reach_m = EGO_LENGTH_M + sizes_m[agent, 0] / 2 + sizes_m[agent, 1] / 2
                 dx, dy = poses[agent, NOW + t, 0] - body[0], poses[agent, NOW + t, 1] - body[1]
                 if valid[agent, NOW + t] and dx * dx + dy * dy < reach_m * reach_m:
-                    least_m[k] = min(least_m[k], box_separation(body, box_at(poses, sizes_m, agent, NOW + t)))
+                    apart_m = box_separation(body, box_at(poses, sizes_m, agent, NOW + t))
+                    least_m[k] = min(least_m[k], apart_m - berth_m)
     return least_m
 
 

@@ -16,8 +16,8 @@ from hardmile.engine.scoring import PdmScorer
 from hardmile.engine.shards import FailureRow
 from hardmile.engine.storage import BadInput
 
-from .diagnosis import Diagnosis, Failure, diagnose, fails, sub_scores
-from .unit import ScoredPlan, Seed, Unit
+from .diagnosis import Diagnosis, Failure, diagnose, fails, is_unsafe, sub_scores
+from .unit import Probed, ScoredPlan, Seed, Unit, Variant
 from .windows import Window, logged_snapshot, tracked_windows
 
 
@@ -66,8 +66,19 @@ def probe(unit: Unit, planner: CheckedPlanner, batch_size: int, seed: int) -> No
             if isinstance(plan, PlannerError):
                 unit.reject("probe", "planner_error", plan.cause, variant.seed.window, edit=variant.edit.name)
             else:
-                variant.probe = _judge(variant.snapshot, variant.scorer, plan)
+                variant.probe = _probed(variant, plan)
     unit.variants = [variant for variant in unit.variants if variant.probe]
+
+
+def _probed(variant: Variant, plan: np.ndarray) -> Probed:
+    scored, diagnosis = _judge(variant.snapshot, variant.scorer, plan)
+    if diagnosis.kind is Failure.NO_PROGRESS or diagnosis.agent not in variant.edit.agents:
+        return Probed(scored, diagnosis, by_edit=False, only_by_edit=False)
+    objects = variant.snapshot.scoring_objects()
+    # Step 0 stays, so that PDM-Closed is not planned again; nothing touches the ego then.
+    objects["valid"][np.isin(variant.snapshot.agents.ids, variant.edit.agents), 1:] = False
+    without = variant.scorer.with_objects(**objects).score(plan[None])
+    return Probed(scored, diagnosis, by_edit=True, only_by_edit=not is_unsafe(without, 0))
 
 
 def _judge(snapshot: Snapshot, scorer: PdmScorer, plan: np.ndarray) -> tuple[ScoredPlan, Diagnosis]:
@@ -84,10 +95,16 @@ def _well_driven(
         snapshot, logged_plan = logged
         scorer = PdmScorer(**snapshot.scoring_scene())
         counts["windows"] += 1
-        if fails(scorer.score(logged_plan[None]), 0):
+        if _is_tracking_noise(snapshot) or fails(scorer.score(logged_plan[None]), 0):
             counts["windows_human_fails"] += 1
         else:
             yield window, snapshot, scorer, logged_plan
+
+
+def _is_tracking_noise(snapshot: Snapshot) -> bool:
+    """No car slides or lurches like this, and a planner that believes it is not to blame."""
+    _, slip_mps, acceleration_mps2, _ = np.abs(snapshot.ego_history[:, 3:]).T
+    return bool(slip_mps[-1] > 0.8 or slip_mps.max() > 1.5 or acceleration_mps2[-1] > 6.0)
 
 
 def _check_sensors(unit: Unit, scene: Scene, declared: Declaration) -> None:

@@ -5,7 +5,14 @@ import math
 import numpy as np
 
 from hardmile.engine.scene.compiled import kernel
-from hardmile.engine.scene.conventions import EGO_WIDTH_M, PLAN_POSES, PLAN_STEPS, POSE_STRIDE, STEP_S
+from hardmile.engine.scene.conventions import (
+    EGO_LENGTH_M,
+    EGO_WIDTH_M,
+    PLAN_POSES,
+    PLAN_STEPS,
+    POSE_STRIDE,
+    STEP_S,
+)
 from hardmile.engine.scene.geometry import wrap_angle
 from hardmile.engine.scene.paths import pose_on, project
 from hardmile.engine.scene.snapshot import NOW
@@ -18,6 +25,7 @@ _HARD_BRAKE_MPS2 = 3.9
 _JERK_MPS3 = 6.0
 _STANDSTILL_GAP_M = 2.5
 _SAFE_GAP_S = 1.3
+_REAR_OVERHANG_M = EGO_LENGTH_M - FRONT_FROM_REAR_AXLE_M
 _SIDE_MARGIN_M = 0.15
 _FIRST_PHASE_STEPS = 20
 
@@ -144,10 +152,11 @@ def drive(
 
 
 @kernel
-def crowding(path: np.ndarray, plans: np.ndarray, obstacles: np.ndarray) -> np.ndarray:
+def crowding(path: np.ndarray, plans: np.ndarray, obstacles: np.ndarray, overtaken: np.ndarray) -> np.ndarray:
     """(K, 2): how far short of a safe gap each plan runs on average, and the braking it needs once it ends.
 
     The score looks one second past the plan, so alone it would accept a plan that ends too fast to stop.
+    Cutting in close ahead of an agent marked in `overtaken` (A,) counts as endless braking.
     """
     found = np.zeros((len(plans), 2))
     for k in range(len(plans)):
@@ -157,6 +166,14 @@ def crowding(path: np.ndarray, plans: np.ndarray, obstacles: np.ndarray) -> np.n
             speed_mps, shortest = (s - before) / (POSE_STRIDE * STEP_S), 0.0
             for row in obstacles:
                 gap_m = row[2] - s - FRONT_FROM_REAR_AXLE_M
+                behind_m = s - _REAR_OVERHANG_M - row[3]
+                if (
+                    row[1] == keyframe
+                    and overtaken[int(row[0])]
+                    and row[4] > 1.0
+                    and -1.0 < behind_m < row[4]
+                ):
+                    found[k, 1] = np.inf
                 if row[1] == keyframe and gap_m > -1.0:
                     shortest = max(shortest, 1.0 - gap_m / (_STANDSTILL_GAP_M + _SAFE_GAP_S * speed_mps))
                     if keyframe == PLAN_POSES and speed_mps > row[4]:

@@ -6,7 +6,6 @@ from collections.abc import Collection
 import numpy as np
 
 from hardmile.engine.scene.compiled import kernel
-from hardmile.engine.scene.constraints import Lifecycle
 from hardmile.engine.scene.conventions import HISTORY_STEPS, STEP_S
 from hardmile.engine.scene.geometry import box_at, box_separation, wrap_angle
 from hardmile.engine.scene.road_map import RoadMap
@@ -27,13 +26,14 @@ def implausible(
     """The first thing wrong with a rollout, if any. `log` holds the same steps."""
     ids = rollout.ids
     edited = [ids.index(agent) for agent in edit.agents]
-    for constraint in edit.constraints:
-        agent, step = ids.index(constraint.agent), constraint.steps[0]
-        if step > present - HISTORY_STEPS and step < rollout.steps:
-            if constraint.lifecycle is Lifecycle.ENTER and in_view(rollout, ego, agent, step):
-                return Refusal("entry_in_view", f"{constraint.agent} appears in plain view")
-            if constraint.lifecycle is Lifecycle.EXIT and in_view(rollout, ego, agent, step - 1):
-                return Refusal("exit_in_view", f"{constraint.agent} vanishes in plain view")
+    first_frame = present - HISTORY_STEPS
+    for agent in edited:
+        for step in (first_frame + np.flatnonzero(np.diff(rollout.valid[agent, first_frame:]))).tolist():
+            as_logged = agent < len(log) and (log.valid[agent, step : step + 2] == (False, True)).all()
+            if not as_logged and in_view(rollout, ego, agent, step + 1):
+                return Refusal("entry_in_view", f"{ids[agent]} appears in plain view")
+            if in_view(rollout, ego, agent, step):
+                return Refusal("exit_in_view", f"{ids[agent]} vanishes in plain view")
 
     changed = _changed(log.poses, log.valid, rollout.poses, rollout.valid)
     is_vehicle = rollout.categories == Category.VEHICLE

@@ -13,7 +13,7 @@ from hardmile.engine.scene.snapshot import Snapshot
 from hardmile.engine.shards import SAMPLES, EditedScene, Sample, scan
 from hardmile.engine.storage import Folder
 
-from .selection import fails_by_edit, outline
+from .selection import outline
 from .unit import Edit, Outlines, Unit, Variant
 
 
@@ -59,7 +59,7 @@ def _constraints_json(edit: Edit) -> str:
 
 def _sample(unit: Unit, variant: Variant, traffic: str) -> Sample:
     assert unit.scene is not None and variant.probe is not None
-    scene, seed, (planned, diagnosis) = unit.scene, variant.seed, variant.probe
+    scene, seed, planned, diagnosis = unit.scene, variant.seed, variant.probe.plan, variant.probe.diagnosis
     return Sample(
         **{field.name: getattr(variant.snapshot, field.name) for field in fields(Snapshot)},
         sample_id=variant.id,
@@ -84,7 +84,8 @@ def _sample(unit: Unit, variant: Variant, traffic: str) -> Sample:
         planner_scores=planned.scores,
         planner_failure=diagnosis.kind.value,
         planner_failure_agent=diagnosis.agent,
-        planner_fails_by_edit=fails_by_edit(variant),
+        planner_fails_by_edit=variant.probe.by_edit,
+        planner_fails_only_by_edit=variant.probe.only_by_edit,
         renderer=variant.renderer,
         cameras=variant.frames.cameras,
         lidars=variant.frames.lidars,

@@ -4,57 +4,61 @@ from collections import Counter
 
 import numpy as np
 
-from hardmile.engine.scene.conventions import PLAN_STEPS, POSE_STRIDE
+from hardmile.engine.scene.conventions import PLAN_POSES, PLAN_STEPS, POSE_STRIDE
 from hardmile.engine.scene.geometry import transform
 from hardmile.engine.scene.snapshot import NOW
 from hardmile.engine.scene.tracks import Tracks
 
 from .diagnosis import Failure
-from .unit import Unit, Variant
+from .unit import Refusal, Unit, Variant
 
 _SAME_M = 0.5
+_OTHER_LABEL_M = 2.0
+_KEYFRAMES = np.arange(0, NOW + PLAN_STEPS + 1, POSE_STRIDE)
 
 
 def outline(
     world_from_ego: np.ndarray, label: np.ndarray, agents: Tracks, edited: tuple[str, ...]
 ) -> np.ndarray:
-    """(N, 2): where the label and the edited agents are at each keyframe, in the world frame."""
+    """(1 + E, 12, 2): where the ego and the edited agents are at each keyframe, in the world frame."""
     rows = [agents.ids.index(agent) for agent in edited if agent in agents.ids]
-    keyframes = slice(0, NOW + PLAN_STEPS + 1, POSE_STRIDE)
-    positions = agents.poses[rows, keyframes, :2].reshape(-1, 2)
-    return transform(world_from_ego, np.vstack([label[:, :2], positions]))
+    ego = np.zeros((1, len(_KEYFRAMES), 2))
+    ego[0, -PLAN_POSES:] = label[:, :2]
+    return transform(world_from_ego, np.concatenate([ego, agents.poses[rows][:, _KEYFRAMES, :2]]))
 
 
-def is_near_duplicate(candidate: np.ndarray, others: list[np.ndarray]) -> bool:
-    """Given the outlines of samples with the same window and kind of edit."""
-    return any(
-        other.shape == candidate.shape and np.hypot(*(other - candidate).T).max() <= _SAME_M
-        for other in others
-    )
-
-
-def fails_by_edit(variant: Variant) -> bool:
-    """Whether the planner's first fault is to hit, crowd or cut off an edited agent."""
-    if variant.probe is None:
-        return False
-    diagnosis = variant.probe[1]
-    return diagnosis.kind is not Failure.NO_PROGRESS and diagnosis.agent in variant.edit.agents
+def clash(candidate: np.ndarray, others: list[np.ndarray]) -> Refusal | None:
+    """Given the outlines of the samples with the same window and kind of edit."""
+    for other in (other for other in others if other.shape == candidate.shape):
+        apart_m = np.hypot(other[..., 0] - candidate[..., 0], other[..., 1] - candidate[..., 1])
+        if apart_m.max() <= _SAME_M:
+            return Refusal("near_duplicate", "")
+        # An edit of the ego alone shows in its route or its speed, which an outline leaves out.
+        same_past = len(apart_m) > 1 and apart_m[:, :-PLAN_POSES].max() <= _SAME_M
+        if same_past and apart_m[0].max() > _OTHER_LABEL_M:
+            return Refusal(
+                "ambiguous", f"another sample has this past and a label {apart_m[0].max():.1f} m away"
+            )
+    return None
 
 
 def select(unit: Unit) -> None:
-    """Keeps the Unit's quota: the planner's failures first, and among those the rarest kind."""
-    kinds = Counter(unit.earlier.kinds)
+    """Keeps the Unit's quota: the planner's failures first, evenly over kinds, the most telling of each."""
+    kinds, edits = Counter(unit.earlier.kinds), Counter[str]()
     left, kept = list(unit.variants), set[str]()
 
-    def rank(variant: Variant) -> tuple[bool, int, bool]:
-        passes = variant.probe is None or variant.probe[1].kind is Failure.NONE
-        return passes, kinds[variant.seed.diagnosis.kind.value], not fails_by_edit(variant)
+    def rank(variant: Variant) -> tuple[int, ...]:
+        probe = variant.probe
+        assert probe is not None
+        passes, kind = probe.diagnosis.kind is Failure.NONE, variant.seed.diagnosis.kind.value
+        return passes, kinds[kind], not probe.only_by_edit, not probe.by_edit, edits[variant.edit.name]
 
     while left and len(kept) < unit.record.quota:
         best = min(left, key=rank)
         left.remove(best)
         kept.add(best.id)
         kinds[best.seed.diagnosis.kind.value] += 1
+        edits[best.edit.name] += 1
     for variant in left:
         unit.reject("select", "over_quota", window=variant.seed.window, edit=variant.edit.name)
     unit.variants = [variant for variant in unit.variants if variant.id in kept]

@@ -23,6 +23,7 @@ from hardmile.engine.scene.geometry import (
     wrap_angle,
 )
 from hardmile.engine.scene.protocols import Rollout, TrafficModel
+from hardmile.engine.scene.road_map import Light
 from hardmile.engine.scene.route import Route, find_route
 from hardmile.engine.scene.scene import Scene
 from hardmile.engine.scene.snapshot import Snapshot, take_snapshot
@@ -30,7 +31,7 @@ from hardmile.engine.scene.tracks import Tracks
 from hardmile.engine.scoring import PdmScorer
 
 from .diagnosis import sub_scores
-from .expert import Candidate, Guidance, search
+from .expert import Candidate, Guidance, Wait, search
 from .label_gates import broken_rule, scores_well
 from .read_back import ReadBack
 from .rollout_gates import implausible
@@ -138,7 +139,7 @@ def _draft(scene: Scene, attempt: Attempt, tracks: Tracks) -> _Draft | Refusal:
     snapshot = take_snapshot(scene, first_step + present, span, ego, route)
     scorer = PdmScorer(**snapshot.scoring_scene())
     way = way_ahead(rear_axle_from_center(intended), route)
-    wait = _human_wait(scene, log, ego, present, route)
+    wait = _human_wait(scene, log, ego, present, first_step, route)
     guidance = Guidance(way, driven_plan(span, ego), wait, steering, pacing)
     candidates = search(snapshot, scorer, scene.lanes, guidance, _FORKS)
     if isinstance(candidates, str):
@@ -161,17 +162,19 @@ def _intended_poses(around: Surroundings, edit: Edit, tracks: Tracks, present: i
 
 
 def _human_wait(
-    scene: Scene, log: Tracks, ego: int, present: int, route: Route
-) -> tuple[np.ndarray, int] | None:
-    """Where the human is about to wait before a junction, for a light or sign that most logs omit."""
-    if np.isin(route.lanes, scene.lights.lanes).any():
-        return None
+    scene: Scene, log: Tracks, ego: int, present: int, first_step: int, route: Route
+) -> Wait | None:
+    """Where the human is about to wait before a junction, for a light or sign that the log does not show."""
     waiting = np.flatnonzero((log.speeds(ego) < _WAITING_MPS)[present:] & log.valid[ego, present:])
     if not len(waiting) or waiting[-1] < 2 * POSE_STRIDE:
         return None
     front = shift_forward(log.poses[ego, present + waiting[-1]], log.sizes_m[ego, 0] / 2)
     ahead = front[:2] + np.outer(_JUNCTION_AHEAD_M, [np.cos(front[2]), np.sin(front[2])])
-    return (front, int(waiting[-1])) if scene.map.intersections.covers(ahead).any() else None
+    lights = scene.lights.during(first_step + present, int(waiting[-1]) + 1)
+    green = np.intersect1d(lights.lanes[(lights.states == Light.GREEN).all(axis=1)], route.lanes)
+    if scene.map.outlines.take(green).covers(ahead).any() or not scene.map.intersections.covers(ahead).any():
+        return None
+    return Wait(front, int(waiting[-1]))
 
 
 def _label(scene: Scene, past: Rollout, drafts: dict[int, _Draft]) -> dict[int, Variant | Refusal]:

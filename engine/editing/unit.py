@@ -54,6 +54,16 @@ class ScoredPlan:
     scores: SubScores
 
 
+@dataclass(frozen=True, eq=False)
+class Probed:
+    """What the planner does on a variant."""
+
+    plan: ScoredPlan
+    diagnosis: Diagnosis
+    by_edit: bool  # its first fault is to hit, crowd or cut off an edited agent
+    only_by_edit: bool  # and without the edited agents, the same plan is safe and on the road
+
+
 @dataclass(eq=False)
 class Variant:
     """An edited window with a verified label, on its way to becoming a sample."""
@@ -67,7 +77,7 @@ class Variant:
     rollout: Tracks  # in the world frame, from the window's first step
     label: ScoredPlan
     maneuver: str
-    probe: tuple[ScoredPlan, Diagnosis] | None = None  # what the planner does here
+    probe: Probed | None = None
     frames: SensorFrames = field(default_factory=SensorFrames)
     renderer: str = "none"
 

@@ -9,7 +9,7 @@ from hardmile.engine.scene.protocols import TrafficModel
 from hardmile.engine.scene.scene import Scene
 
 from .proposals import Editor
-from .selection import is_near_duplicate, outline
+from .selection import clash, outline
 from .simulation import Attempt, simulate
 from .surroundings import Surroundings
 from .unit import Outlines, Refusal, Seed, Unit, Variant
@@ -79,8 +79,8 @@ def vary(
         unit.record.counts["rollouts"] += len(attempts)
 
         for attempt, outcome in zip(attempts, simulate(scene, traffic, attempts), strict=True):
-            if isinstance(outcome, Variant) and _repeats(outcome, attempt.around.ego_id, outlines):
-                outcome = Refusal("near_duplicate", "")
+            if isinstance(outcome, Variant):
+                outcome = _unless_it_clashes(outcome, attempt.around.ego_id, outlines)
             mined = attempt.around.seed
             turns.settle(mined, made=isinstance(outcome, Variant))
             if isinstance(outcome, Variant):
@@ -89,12 +89,12 @@ def vary(
                 unit.reject("simulate", outcome.reason, outcome.cause, mined.window, edit=attempt.edit.name)
 
 
-def _repeats(variant: Variant, ego_id: str, outlines: Outlines) -> bool:
-    """Whether it is a near-duplicate; if not, it joins `outlines`."""
+def _unless_it_clashes(variant: Variant, ego_id: str, outlines: Outlines) -> Variant | Refusal:
+    """A variant that is kept joins `outlines`."""
     snapshot = variant.snapshot
     shape = outline(snapshot.world_from_ego, variant.label.trajectory, snapshot.agents, variant.edit.agents)
     alike = outlines.setdefault((ego_id, variant.seed.window.step, variant.edit.name), [])
-    if is_near_duplicate(shape, alike):
-        return True
+    if refusal := clash(shape, alike):
+        return refusal
     alike.append(shape)
-    return False
+    return variant

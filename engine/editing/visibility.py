@@ -8,16 +8,21 @@ from hardmile.engine.scene.compiled import kernel
 from hardmile.engine.scene.geometry import box_at, box_separation
 from hardmile.engine.scene.tracks import Tracks
 
-_SIGHT_M = 80.0
 _BLOCKING_HEIGHT_M = 1.3
 _BLOCKING_WIDTH_M = 1.2
 
 
+def sight_m(speed_mps: float) -> float:
+    return max(80.0, 5.0 * speed_mps + 20.0)
+
+
 def in_view(tracks: Tracks, ego: int, agent: int, step: int) -> bool:
     """Whether the agent is in range, with a clear line from the ego to its centre or to a corner."""
-    return bool(tracks.valid[agent, step]) and _in_view(
-        tracks.poses, tracks.sizes_m, tracks.valid, ego, agent, step
-    )
+    if not tracks.valid[agent, step]:
+        return False
+    distance_m = math.dist(tracks.poses[agent, step, :2], tracks.poses[ego, step, :2])
+    in_range = distance_m <= sight_m(math.hypot(*tracks.velocities[ego, step]))
+    return in_range and _in_view(tracks.poses, tracks.sizes_m, tracks.valid, ego, agent, step)
 
 
 @kernel
@@ -26,8 +31,6 @@ def _in_view(
 ) -> bool:
     eye_x, eye_y = poses[ego, step, 0], poses[ego, step, 1]
     x, y, heading, length_m, width_m = box_at(poses, sizes_m, agent, step)
-    if math.hypot(x - eye_x, y - eye_y) > _SIGHT_M:
-        return False
     cos, sin = math.cos(heading), math.sin(heading)
     for along, across in ((0.0, 0.0), (0.5, 0.5), (0.5, -0.5), (-0.5, 0.5), (-0.5, -0.5)):
         dx = x + along * length_m * cos - across * width_m * sin - eye_x

@@ -128,7 +128,11 @@ def _within(tracks: Tracks, point: np.ndarray, radius_m: float) -> np.ndarray:
 
 def _agents_around(tracks: Tracks, ego: int, world_from_ego: np.ndarray, ego_history: np.ndarray) -> Tracks:
     near = _within(tracks, world_from_ego, _radius_m(ego_history))
-    local = tracks.take(near[near != ego]).transformed(invert(world_from_ego))
+    near = near[near != ego]
+    # Nearest first, so that an agent's place in the list does not tell that it was added.
+    distances_m = np.hypot(*(tracks.poses[near, NOW, :2] - world_from_ego[:2]).T)
+    near = near[np.argsort(np.where(tracks.valid[near, NOW], distances_m, np.inf), kind="stable")]
+    local = tracks.take(near).transformed(invert(world_from_ego))
     rounded = {name: as_stored(getattr(local, name)) for name in ("sizes_m", "poses", "velocities")}
     return Tracks(local.ids, local.categories, valid=local.valid, **rounded)
 

@@ -50,6 +50,7 @@ class Sample(Snapshot):
     planner_failure: str  # how the planner fails on this sample, or "none"
     planner_failure_agent: str
     planner_fails_by_edit: bool  # whether that agent is an edited one
+    planner_fails_only_by_edit: bool  # and without the edited agents, NC, DAC and TTC would be 1
 
     renderer: str
     cameras: tuple[CameraFrame, ...]
@@ -87,6 +88,7 @@ SAMPLES = TableFormat(
         planner_failure=TEXT,
         planner_failure_agent=TEXT,
         planner_fails_by_edit=FLAG,
+        planner_fails_only_by_edit=FLAG,
         world_from_ego=Tensor(np.float64, 3),
         ego_history=Tensor(np.float32, HISTORY_STEPS + 1, 7),
         driving_command=TEXT,

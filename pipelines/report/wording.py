@@ -32,6 +32,7 @@ REJECT_MEANINGS = {
     "unsolvable": "The expert found no safe, comfortable and lawful plan.",
     "label_rescored_low": "The label scores too low once the others react to it.",
     "label_breaks_rule": "The label breaks a rule that the score ignores, such as a red light.",
+    "ambiguous": "Another sample has the same past and a different label.",
     "near_duplicate": "An earlier sample of this window and edit is almost the same.",
     "over_quota": "Verified, but its scene had enough samples.",
     "planner_error": "The planner raised an error or gave an unusable plan. This is no driving failure.",

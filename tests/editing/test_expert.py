@@ -1,10 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from straight_road import enter, mover, outcome_of, road, scene_of, standing
 
 from hardmile.engine.scene.constraints import Constraint, MetaAction, SpeedIntent
+from hardmile.engine.scene.polylines import Polylines
 from hardmile.engine.scene.road_map import Light, Lights
 from hardmile.engine.scene.snapshot import NOW
+from hardmile.engine.scene.tracks import Category
 
 FRONT_M = 1.461 + 5.176 / 2
 
@@ -28,7 +32,12 @@ def test_it_does_not_end_too_fast_to_stop():
     scene = scene_of(mover(0, 0, 13), road(lanes_east=1), oncoming=mover(100, 3.5, 10, np.pi))
     variant = outcome_of(scene, *standing("car", 62))
     x = variant.label.trajectory[:, 0]
-    gap_m = variant.snapshot.agents.poses[-1, NOW, 0] - 2.25 - x[-1] - FRONT_M
+    gap_m = (
+        variant.snapshot.agents.poses[variant.snapshot.agents.ids.index("car"), NOW, 0]
+        - 2.25
+        - x[-1]
+        - FRONT_M
+    )
     assert (2 * (x[-1] - x[-2])) ** 2 / (2 * gap_m) < 3.0
 
 
@@ -64,3 +73,23 @@ def test_an_edit_of_the_ego_becomes_the_label():
         scene_of(mover(0, 0, 10)), Constraint("ego", -0.5, 3.0, action=MetaAction.LANE_CHANGE_LEFT)
     )
     assert variant.rollout.poses[0, -1, 1] == pytest.approx(3.5, abs=0.5)
+
+
+@pytest.mark.parametrize("light", [None, Light.UNKNOWN, Light.RED])
+def test_it_waits_where_the_human_did_when_no_green_light_is_logged(light):
+    junction = replace(road(), intersections=Polylines.of([np.array([[40, -2], [60, -2], [60, 9], [40, 9]])]))
+    lights = light is not None and Lights(np.array([1]), np.full((1, 111), light, np.uint8))
+    scene = scene_of(mover(22, 0, 7, acceleration_mps2=-1.75), junction, lights)
+    variant = outcome_of(scene, enter("other", 70, 7, 8, np.pi))
+    assert variant.snapshot.world_from_ego[0] + variant.label.trajectory[-1, 0] + FRONT_M < 40
+
+
+def test_an_ego_that_the_log_has_over_the_limit_slows_to_it():
+    variant = outcome_of(scene_of(mover(0, 0, 12), road(limit_mps=11.2)), enter("other", 70, 7, 8, np.pi))
+    assert variant.rollout.speeds(0)[NOW + 20 :].max() < 11.2
+
+
+def test_it_does_not_swerve_round_a_pedestrian():
+    walker = enter("walker", 32, -4, 1.0, np.pi / 2, category=Category.PEDESTRIAN)
+    variant = outcome_of(scene_of(mover(0, 0, 10)), walker)
+    assert np.abs(variant.label.trajectory[:, 1]).max() < 1 and variant.rollout.speeds(0)[NOW + 30] < 7

@@ -11,6 +11,7 @@ from hardmile.engine.editing.unit import Edit
 from hardmile.engine.editing.windows import logged_snapshot
 from hardmile.engine.scene.constraints import Constraint, Lifecycle, MetaAction, SpeedIntent
 from hardmile.engine.scene.road_map import Light, Lights
+from hardmile.engine.scene.tracks import Category
 from hardmile.engine.scoring import PdmScorer
 
 TIMES_S = np.arange(1, 9) / 2
@@ -103,3 +104,12 @@ def test_a_hidden_cause_and_an_impossible_edit_are_refused():
     assert outcome_of(SCENE, *standing("far", 200)).reason == "cause_not_visible"
     refusal = outcome_of(SCENE, Constraint("lead", -1.0, 2.0, action=MetaAction.LANE_CHANGE_RIGHT))
     assert refusal.reason == "impossible_edit" and "no lane on its right" in refusal.cause
+
+
+def test_an_added_vehicle_may_not_vanish_at_the_edge_of_the_map():
+    assert outcome_of(scene_of(mover(235, 0, 8)), enter("new", 250, 0, 12)).reason == "exit_in_view"
+
+
+def test_a_cyclist_gets_a_berth():
+    scene = scene_of(mover(0, 0, 10), cyclist=mover(15, -1.9, 4, category=Category.BICYCLE))
+    assert judged(scene, CRUISE) == (True, "close_pass")

@@ -18,6 +18,7 @@ from hardmile.engine.planners import CheckedPlanner, ConstantVelocity
 from hardmile.engine.scene.geometry import transform
 from hardmile.engine.scene.road_map import Light
 from hardmile.engine.scene.snapshot import NOW
+from hardmile.engine.scoring import PdmScorer
 from hardmile.engine.shards import SAMPLES, UnitRecord
 from hardmile.engine.town import make_town_scene
 from hardmile.engine.traffic import RuleTraffic
@@ -93,9 +94,22 @@ def test_many_variants_of_one_window_are_all_different():
 
 def test_selection_prefers_what_the_planner_still_fails_and_evens_out_the_kinds():
     unit = made(make_town_scene(1, 5), 20, oversample=3.0)
-    failing = Counter(v.seed.diagnosis.kind for v in unit.variants if v.probe[1].kind is not Failure.NONE)
+    failing = Counter(
+        v.seed.diagnosis.kind for v in unit.variants if v.probe.diagnosis.kind is not Failure.NONE
+    )
     assert 20 < failing.total() <= len(unit.variants) == 60
     select(unit)
     kept = Counter(variant.seed.diagnosis.kind for variant in unit.variants)
-    assert kept.total() == 20 and all(v.probe[1].kind is not Failure.NONE for v in unit.variants)
+    assert kept.total() == 20 and all(v.probe.diagnosis.kind is not Failure.NONE for v in unit.variants)
     assert all(kept[kind] >= min(failing[kind], max(kept.values()) - 1) for kind in failing)
+
+
+def test_the_sole_cause_flag_agrees_with_deleting_the_edited_agents(samples):
+    for sample in (sample for sample in samples if sample.planner_fails_by_edit):
+        scene = sample.scoring_scene()
+        scene["valid"][np.isin(sample.agents.ids, sample.edited_agents)] = False
+        scores = PdmScorer(**scene).score(sample.planner_trajectory[None])
+        assert sample.planner_fails_only_by_edit == (scores.nc * scores.dac * scores.ttc == 1)[0]
+    assert (
+        0 < sum(s.planner_fails_only_by_edit for s in samples) < sum(s.planner_fails_by_edit for s in samples)
+    )
