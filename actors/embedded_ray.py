@@ -3,7 +3,9 @@
 import logging
 import os
 import secrets
+import signal
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -48,6 +50,7 @@ def embedded_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[N
 
         # Read from the environment at import, which the caller may have done earlier.
         ray_constants.ENABLE_RAY_CLUSTER = False
+        on_stop = signal.getsignal(signal.SIGTERM)
         try:
             with _environment(proxies):
                 ray.init(
@@ -58,6 +61,8 @@ def embedded_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[N
                     logging_level=logging.ERROR,
                     runtime_env={"env_vars": users_proxies},
                 )
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_stop)  # Ray's own handler prints a native stack
             _spend_false_alarm()
             yield
         finally:

@@ -2,9 +2,10 @@
 
 import argparse
 import importlib
+import signal
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 _VERBS = {
     "demo": ("[out=DIR]", "generate samples in a made-up town; needs no download"),
@@ -38,9 +39,23 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _settings(words: Sequence[str]) -> dict[str, Any]:
-    import yaml
+def _typed(word: str, text: str) -> Any:
+    """YAML as OmegaConf reads it, in which 1e-3 is a number."""
+    from omegaconf import OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
+    from yaml import YAMLError
 
+    from hardmile.engine.storage.errors import HardmileError
+
+    try:
+        return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"])))[
+            "value"
+        ]
+    except (YAMLError, OmegaConfBaseException):
+        raise HardmileError(f"{word}: not a YAML value; put text in quotes") from None
+
+
+def _settings(words: Sequence[str]) -> dict[str, Any]:
     from hardmile.engine.storage.errors import HardmileError
 
     settings: dict[str, Any] = {}
@@ -50,12 +65,8 @@ def _settings(words: Sequence[str]) -> dict[str, Any]:
             raise HardmileError(f"expected KEY=VALUE, found {word!r}; quote a value that has spaces")
         if key in settings:
             raise HardmileError(f"{key}= is given twice")
-        try:
-            # A planner's own arguments have no declared type to be converted to.
-            untyped = key.startswith("planner.args.") or value == "null"
-            settings[key] = yaml.safe_load(value) if untyped else value
-        except yaml.YAMLError:
-            raise HardmileError(f"{word}: not a YAML value; put text in quotes") from None
+        # A planner's own arguments have no declared type to be converted to.
+        settings[key] = _typed(word, value) if key.startswith("planner.args.") or value == "null" else value
     return settings
 
 
@@ -63,6 +74,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments, unknown = _parser().parse_known_args(argv)
     from hardmile.engine.storage.errors import HardmileError
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop, as clean as Ctrl-C
     try:
         settings = _settings([*unknown, *arguments.settings])
         getattr(importlib.import_module(f"{__package__}.{arguments.verb}"), arguments.verb)(**settings)

@@ -1,4 +1,4 @@
-"""Every setting of every job, typed. docs/configuration.md describes them."""
+"""Every setting of every job, typed. docs/jobs.md describes them."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field

@@ -8,7 +8,7 @@ from typing import Any
 from hardmile.actors.stages import Probe, Render, Resident, Select, Simulate, Stage
 from hardmile.engine.editing.edit_file import read_edit_file
 from hardmile.engine.editing.proposals import BuiltInEditor, Editor
-from hardmile.engine.planners import Declaration
+from hardmile.engine.planners import Senses
 from hardmile.engine.storage import HardmileError
 
 from .config import GenerateConfig, RendererConfig
@@ -24,7 +24,7 @@ def generate(**settings: Any) -> dict[str, Any]:
 
 
 def generation_job(config: GenerateConfig) -> Job:
-    declared = Declaration.of(planner_class(config.planner.name))
+    declared = Senses.of(planner_class(config.planner.name))
     editor: Editor = read_edit_file(config.edits) if config.edits else BuiltInEditor()
     traffic = Resident(built_in("traffic model", config.traffic.name, TRAFFIC))
     mining, render = mining_stage(config), _render_stage(config.renderer, declared)
@@ -46,7 +46,7 @@ def generation_job(config: GenerateConfig) -> Job:
     )
 
 
-def _render_stage(config: RendererConfig, planner: Declaration) -> list[Render]:
+def _render_stage(config: RendererConfig, planner: Senses) -> list[Render]:
     if planner.sensors and config.name in ("auto", "none"):
         raise HardmileError(
             f"the planner reads {', '.join(planner.sensors)}, and an edited scene has no logged pictures. "

@@ -17,7 +17,7 @@ from hardmile.engine.shards import RunFolder, ShardWriter, UnitRecord
 from hardmile.engine.storage import Folder, HardmileError
 
 from .config import IngestConfig
-from .progress import Progress, say
+from .progress import Progress, counted, say
 from .quotas import next_quotas
 from .report import write_report
 from .resuming import claimed, mended_scenes
@@ -41,21 +41,22 @@ class Job:
     def run(self) -> dict[str, Any]:
         """Returns the summary. Raises HardmileError if the job was not done."""
         started, config = time.perf_counter(), self.config
+        run = RunFolder(Folder.at(config.out), self.name, config.shard_mb << 20)
         logs = find_logs(
             config.logs,
             scenes=config.scenes,
             split=config.split,
             maps=config.maps,
             prefer_training=self.name != "ingest",
+            output=run.root / "scenes",
         )
         for note in logs.notes:
             say(note)
         entries = {entry.scene_id: entry for entry in logs.entries}
-        run = RunFolder(Folder.at(config.out), self.name, config.shard_mb << 20)
         with claimed(run, config, self.identity):
             records = run.recover()
             mended = mended_scenes(run, logs.entries, records)
-            say(f"{len(entries):,} scenes found" + (f"; resuming {run.root}" if records else ""))
+            say(f"Found {counted(len(entries), 'scene')}" + (f"; resuming {run.root}" if records else ""))
             faults: list[Faulted] = []
             with ExitStack() as stack:
                 while not faults and (units := self._next_round(run, entries, records, mended)):
@@ -124,6 +125,7 @@ class Job:
                 elif outcome.stops_job:
                     raise HardmileError(outcome.cause)
                 else:
-                    say(f"Scene {outcome.scene} met a fault:\n{outcome.cause}")
+                    if not faults:
+                        say(f"Scene {outcome.scene} met a fault:\n{outcome.cause}")
                     faults.append(outcome)
         return faults

@@ -34,7 +34,10 @@ def mining_identity(config: MineConfig) -> dict[str, Any]:
         "planner": {
             "name": config.planner.name,
             "batch_size": config.planner.batch_size,
-            "args": {name: value for name, value in config.planner.args.items() if name not in weights},
+            # A file counts by its content, so it may move.
+            "args": {
+                k: v for k, v in config.planner.args.items() if not (k in weights and isinstance(v, str))
+            },
             "weights": weights,
             "code": code_hashes(planner),
         },

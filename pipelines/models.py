@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from hardmile.actors.stages import Resident
-from hardmile.engine.planners import CheckedPlanner, Declaration, seed_everything
+from hardmile.engine.planners import CheckedPlanner, Senses, seed_everything
 from hardmile.engine.storage import HardmileError
 
 from .config import PlannerConfig
@@ -32,7 +32,7 @@ def planner_class(name: str) -> type:
         return built_in("planner", name, PLANNERS, "my_package.module:Class")
     # As under `python -m`, modules in the working folder can be named.
     if (here := os.getcwd()) not in sys.path:  # noqa: PTH109
-        sys.path.append(here)
+        sys.path.insert(0, here)
     try:
         found = pkgutil.resolve_name(name)
     except Exception as error:
@@ -42,7 +42,7 @@ def planner_class(name: str) -> type:
         ) from error
     if not isinstance(found, type):
         raise HardmileError(f"planner {name} is a {type(found).__name__}, not a class")
-    Declaration.of(found)
+    Senses.of(found)
     return found
 
 
@@ -53,8 +53,9 @@ def resident_planner(config: PlannerConfig, seed: int) -> Resident[CheckedPlanne
 def _build_planner(planner: type, args: dict[str, Any], seed: int) -> CheckedPlanner:
     seed_everything(seed)
     try:
-        return CheckedPlanner(planner(**args))
+        built = planner(**args)
     except Exception as error:
         raise HardmileError(
             f"planner {planner.__name__} did not start ({type(error).__name__}: {error})"
         ) from error
+    return CheckedPlanner(built)

@@ -6,9 +6,13 @@ import inspect
 import os
 import sys
 import sysconfig
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+_FOLDER_NAMES = ("weights", "checkpoint")
+_DECLARED = ("frame", "sensors")
 
 
 def _digest(file: Path) -> str:
@@ -28,12 +32,31 @@ def code_hashes(planner: type) -> dict[str, str]:
             ]
             hashes[base.__qualname__] = hashlib.sha256(repr(constants).encode()).hexdigest()[:16]
         elif base.__module__ == "__main__":  # the script around it also holds settings that may change
-            hashes[base.__qualname__] = hashlib.sha256(inspect.getsource(base).encode()).hexdigest()[:16]
+            hashes[base.__qualname__] = _script_digest(Path(file), base.__qualname__.split(".")[0])
             for module, found in _imported_files("__main__", Path(file)):
                 _add_module(module, found, hashes)
         elif base is planner or not _is_installed(Path(file)):
             _add_module(base.__module__, Path(file), hashes)
     return hashes
+
+
+def _script_digest(file: Path, name: str) -> str:
+    """Of the script's definition of that name, and of the definitions that it uses, directly or not."""
+    script, definitions = ast.parse(file.read_bytes()), defaultdict[str, list[ast.stmt]](list)
+    for node in ast.walk(script):
+        if isinstance(node, ast.ClassDef | ast.FunctionDef):
+            definitions[node.name].append(node)
+    for statement in script.body:
+        if isinstance(statement, ast.Assign | ast.AnnAssign):
+            for part in ast.walk(statement):
+                if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
+                    definitions[part.id].append(statement)
+    used, pending = [], [name]
+    while pending:
+        for definition in definitions.pop(pending.pop(), ()):
+            used.append(ast.dump(definition))
+            pending += [part.id for part in ast.walk(definition) if isinstance(part, ast.Name)]
+    return hashlib.sha256("".join(sorted(used)).encode()).hexdigest()[:16]
 
 
 def _is_installed(file: Path) -> bool:
@@ -77,14 +100,20 @@ def weight_hashes(planner: type, args: Mapping[str, Any]) -> dict[str, str]:
     attributes = {
         name: value for name, value in inspect.getmembers_static(planner) if not name.startswith("__")
     }
-    hashes = {}
-    for name, value in {**attributes, **defaults, **args}.items():
-        if not isinstance(value, str | os.PathLike) or not str(value) or name == "frame":
-            continue
-        path = Path(os.path.expanduser(value))  # noqa: PTH111
+    named = {**attributes, **defaults, **args}
+    digests = {name: list(_path_digests(value, name in _FOLDER_NAMES)) for name, value in named.items()}
+    return {name: "+".join(found) for name, found in digests.items() if found and name not in _DECLARED}
+
+
+def _path_digests(value: Any, takes_folders: bool) -> Iterator[str]:
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _path_digests(item, takes_folders)
+    elif isinstance(value, str | os.PathLike) and str(value):
+        path = os.path.expanduser(value)  # noqa: PTH111
+        # Unlike Path's, these answer no for text that cannot be a path.
         if os.path.isfile(path):  # noqa: PTH113
-            hashes[name] = _digest(path)
-        elif name in ("weights", "checkpoint") and path.is_dir():
-            files = sorted(file for file in path.rglob("*") if file.is_file())
-            hashes[name] = hashlib.sha256("".join(map(_digest, files)).encode()).hexdigest()[:16]
-    return hashes
+            yield _digest(Path(path))
+        elif takes_folders and os.path.isdir(path):  # noqa: PTH112
+            files = sorted(file for file in Path(path).rglob("*") if file.is_file())
+            yield hashlib.sha256("".join(map(_digest, files)).encode()).hexdigest()[:16]

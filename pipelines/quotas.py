@@ -11,6 +11,12 @@ from collections.abc import Collection, Sequence
 from hardmile.engine.shards import UnitRecord
 
 MOST_PER_UNIT = 256  # bounds a worker's memory
+_LEAST_YIELD = 0.1
+
+
+def _has_more(visit: UnitRecord) -> bool:
+    samples = visit.counts["samples"]
+    return samples > 0 and (samples == visit.quota or samples >= _LEAST_YIELD * visit.counts["rollouts"])
 
 
 def next_quotas(
@@ -33,8 +39,7 @@ def next_quotas(
         }
         return quotas | dict.fromkeys(fresh, min(per_scene, MOST_PER_UNIT))
 
-    # A scene that gave under half of what was asked has run out.
-    going = [s for s in scenes if s in latest and 0 < latest[s].quota <= 2 * latest[s].counts["samples"]]
+    going = [scene for scene in scenes if scene in latest and _has_more(latest[scene])]
     # Hashes break ties, so that a small request does not take only the first names.
     fewest = [(made[scene], hashlib.sha256(scene.encode()).digest(), scene) for scene in (*fresh, *going)]
     heapq.heapify(fewest)

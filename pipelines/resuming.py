@@ -47,6 +47,8 @@ def _only_writer(run: RunFolder) -> Iterator[None]:
     if not run.root.is_local:
         yield
         return
+    if Path(run.root.path).is_file():
+        raise HardmileError(f"{run.root} is a file; out= needs a folder")
     Path(run.root.path).mkdir(parents=True, exist_ok=True)
     with Path(run.root.path, ".lock").open("a") as lock:
         try:
@@ -71,16 +73,19 @@ def _check_same(run: RunFolder, stored: Any, manifest: Mapping[str, Any]) -> Non
         for key in sorted(before.keys() | now.keys())
         if before.get(key) != now.get(key)
     ]
-    if not differences:
-        return
-    if run.job == "ingest" or any(record.counts["windows_planned"] for record in run.recover()):
+    # A run that has only errors to lose starts over, so a mended planner or edit file can use its folder.
+    records = run.recover()
+    made = sum(record.counts["windows_planned" if run.job == "mine" else "samples"] for record in records)
+    planned = any(record.counts["windows_planned"] for record in records)
+    erred = any(record.rejected["planner_error"] for record in records)
+    if (differences and not made and run.job != "ingest") or (erred and not planned):
+        run.clear()
+    elif differences:
         more = f" (and {len(differences) - 3} more)" if len(differences) > 3 else ""
         raise HardmileError(
             f"{run.root} was made with other settings: {'; '.join(differences[:3])}{more}. "
             "Restore them to resume, or choose another out="
         )
-    # The planner never gave a plan, so there are only errors to lose, and a mended one may start over.
-    run.clear()
 
 
 def mended_scenes(run: RunFolder, entries: Sequence[LogEntry], records: Sequence[UnitRecord]) -> set[str]:

@@ -9,7 +9,7 @@ from hardmile.actors.worker import Faulted
 from hardmile.engine.shards import REJECTS, Reject, RunFolder, UnitRecord, read_rows
 from hardmile.engine.storage import HardmileError
 
-from .progress import say
+from .progress import counted, say
 
 _COUNTS = (
     "windows",
@@ -70,7 +70,7 @@ def conclude(run: RunFolder, summary: Mapping[str, Any], faults: Sequence[Faulte
             f"no scene could be read{_listed(summary['skipped'])}; {skips[0].file}: {skips[0].cause}"
         )
     skipped = f"{summary['scenes_skipped']:,}{_listed(summary['skipped'])}"
-    say(f"Read {summary['scenes_read']:,} scenes, skipped {skipped}.")
+    say(f"Read {counted(summary['scenes_read'], 'scene')}, skipped {skipped}.")
     for skip in skips:
         say(f"  {skip.file}: {skip.cause}")
     if run.job != "ingest":
@@ -85,15 +85,16 @@ def conclude(run: RunFolder, summary: Mapping[str, Any], faults: Sequence[Faulte
         say(f"The planner gave no usable plan {errors:,} times, which are not failures. The first: {cause}")
     if run.job == "generate":
         say(
-            f"Wrote {summary['samples']:,} samples from {summary['scenes_with_samples']:,} scenes in "
-            f"{summary['seconds']:.0f} s.\nThe planner still fails on {summary['planner_still_fails']:,}. "
+            f"Wrote {counted(summary['samples'], 'sample')} from "
+            f"{counted(summary['scenes_with_samples'], 'scene')} in {summary['seconds']:.0f} s.\n"
+            f"The planner still fails on {summary['planner_still_fails']:,}. "
             f"An edited agent is the first cause on {summary['planner_fails_by_edit']:,}, "
             f"and the only one on {summary['planner_fails_only_by_edit']:,}."
         )
-    if summary["shortfall"]:
+    if summary["shortfall"] and summary["samples"] and not faults:
         say(
             f"That is {summary['shortfall']:,} short of samples={summary['samples_requested']}: "
-            "these logs give no more. Add logs and run again."
+            "nearly every further edit of these logs is refused. Add logs and run again."
         )
     say(f"{run.tables[-1].name.title()}: {run.root / run.tables[-1].name}")
     if run.job != "ingest":
@@ -102,14 +103,17 @@ def conclude(run: RunFolder, summary: Mapping[str, Any], faults: Sequence[Faulte
     if faults:
         last_line = faults[0].cause.strip().splitlines()[-1]
         raise HardmileError(
-            f"{len(faults):,} scenes met a fault and are not in the output; "
+            f"{counted(len(faults), 'scene')} met a fault and stayed out of the output; "
             f"the same command tries them again. {faults[0].scene}: {last_line}"
         )
     if run.job != "ingest" and not summary["windows_planned"]:
         raise HardmileError(
             "no window could be mined: one needs a vehicle on a lane that drives well for 6.5 s"
         )
-    if run.job == "generate" and not summary["samples"] and summary["rejected"]:
-        raise HardmileError(
-            f"no edit gave a sample{_listed(summary['rejected'])}; see {run.root / 'rejects'}"
-        )
+    if run.job == "generate" and not summary["samples"]:
+        refused = [reason for reason in summary["rejected"] if reason not in summary["skipped"]]
+        if refused:
+            example = _rejects(run, refused[:1], 1)[0].cause
+            raise HardmileError(f"no edit gave a sample{_listed(summary['rejected'])}; for one: {example}")
+        if run.root.read_json("run.json")["config"]["edits"]:
+            raise HardmileError("no edit applies to any window; check their scene, ego, time_s and failures")

@@ -92,18 +92,22 @@ def _constraint(node: yaml.Node) -> ConstraintTemplate:
     if end_s and end_s[0] <= start_s[1]:
         raise _Mistake(fields.node("end_s"), "end_s must be later than start_s")
     return ConstraintTemplate(
-        agent=fields.text("agent"),
+        agent=_agent(fields.text("agent")),
         start_s=start_s,
         end_s=end_s,
         lifecycle=lifecycle,
         action=action,
         speed=speed,
-        other=fields.text("other") if orders else None,
+        other=_agent(fields.text("other")) if orders else None,
         acceleration_mps2=fields.range("acceleration_mps2", 0.5, 8.0, 0.0)
         if "acceleration_mps2" in fields
         else None,
         spawn=_spawn(fields) if lifecycle is Lifecycle.ENTER else None,
     )
+
+
+def _agent(name: str) -> str:
+    return name.lower() if name.lower() in ROLES else name
 
 
 def _spawn(fields: "_Fields") -> SpawnTemplate:

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from hardmile.engine.logs import read_sensor_frames
-from hardmile.engine.planners import CheckedPlanner, Declaration, PlannerError
+from hardmile.engine.planners import CheckedPlanner, PlannerError, Senses
 from hardmile.engine.scene.conventions import POSE_STRIDE
 from hardmile.engine.scene.scene import Scene
 from hardmile.engine.scene.sensors import SensorFrames
@@ -107,7 +107,7 @@ def _is_tracking_noise(snapshot: Snapshot) -> bool:
     return bool(slip_mps[-1] > 0.8 or slip_mps.max() > 1.5 or acceleration_mps2[-1] > 6.0)
 
 
-def _check_sensors(unit: Unit, scene: Scene, declared: Declaration) -> None:
+def _check_sensors(unit: Unit, scene: Scene, declared: Senses) -> None:
     logged = {file.sensor for file in scene.sensors.files} if scene.sensors else set()
     if missing := sorted(set(declared.sensors) - logged):
         present = ", ".join(sorted(logged)) or "no sensor files"
@@ -115,14 +115,14 @@ def _check_sensors(unit: Unit, scene: Scene, declared: Declaration) -> None:
         raise BadInput(unit.entry.file, cause, "no_sensor")
 
 
-def _logged_frames(scene: Scene, window: Window, declared: Declaration) -> SensorFrames | None:
+def _logged_frames(scene: Scene, window: Window, declared: Senses) -> SensorFrames | None:
     if not declared.sensors:
         return None
     steps = [window.step - POSE_STRIDE * back for back in reversed(range(declared.sensor_frames))]
     return read_sensor_frames(scene, steps, window.step, declared.sensors)
 
 
-def _declared_frames(frames: SensorFrames, declared: Declaration) -> SensorFrames:
+def _declared_frames(frames: SensorFrames, declared: Senses) -> SensorFrames:
     times_s = sorted({frame.time_s for frame in frames.cameras})[-declared.sensor_frames :]
     return SensorFrames(
         tuple(f for f in frames.cameras if f.camera.name in declared.sensors and f.time_s in times_s),

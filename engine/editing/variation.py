@@ -18,13 +18,14 @@ _BATCH = 16
 _ATTEMPTS_PER_VARIANT = 6
 _LEAST_ATTEMPTS = 64
 _PATIENCE = 16  # a seed rests after this many refusals beyond what its variants have earned it
-_MOST_PER_SEED = 64
+_LEAST_PER_SEED = 64
 
 
 class _Turns:
     """Whose turn it is: the kind with the fewest variants, and that kind's seeds in rotation."""
 
-    def __init__(self, seeds: list[Seed], earlier_kinds: Counter[str]) -> None:
+    def __init__(self, seeds: list[Seed], earlier_kinds: Counter[str], most_per_seed: int) -> None:
+        self.most_per_seed = most_per_seed
         self.queues: dict[str, deque[Seed]] = {}
         for seed in seeds:
             self.queues.setdefault(seed.diagnosis.kind.value, deque()).append(seed)
@@ -36,7 +37,7 @@ class _Turns:
             queue = self.queues[kind]
             while queue:
                 seed = queue.popleft()
-                if self.credit[seed] > 0 and self.tried[seed] < _MOST_PER_SEED:
+                if self.credit[seed] > 0 and self.tried[seed] < self.most_per_seed:
                     queue.append(seed)
                     self.tried[seed] += 1
                     self.share[kind] += 1
@@ -54,7 +55,9 @@ def vary(
     """Makes `oversample` variants for each sample of the quota, so that selection has a choice."""
     seeds = [one for one in unit.seeds if editor.applies_to(scene, one)]
     order = keyed_rng("order", seed, *unit.key).permutation(len(seeds))
-    turns = _Turns([seeds[index] for index in order], unit.earlier.kinds)
+    turns = _Turns(
+        [seeds[index] for index in order], unit.earlier.kinds, max(unit.record.quota, _LEAST_PER_SEED)
+    )
     wanted = ceil(unit.record.quota * oversample)
     budget = _ATTEMPTS_PER_VARIANT * wanted + _LEAST_ATTEMPTS
     outlines = {key: list(earlier) for key, earlier in unit.earlier.outlines.items()}

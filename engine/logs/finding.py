@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from hardmile.engine.storage import HardmileError
+from hardmile.engine.storage import Folder, HardmileError
 
 from .borrowing import BorrowingEntry
 from .entry import BrokenEntry, LogEntry
@@ -32,15 +32,21 @@ def find_logs(
     split: str | None = None,
     maps: Location | None = None,
     prefer_training: bool = False,
+    output: Folder | None = None,
 ) -> Logs:
     """Lists the scenes of a data set as it was downloaded, or of a scene store, without reading them.
 
     `scenes` takes exactly those, whatever their split. Otherwise `split` takes one split, or "all";
     with neither, `prefer_training` keeps to the training split where there are others.
     `maps` is another source of the same scenes, whose lane maps fill in for absent ones.
+    `output` is where the caller writes scenes of its own, which are not logs.
     """
     notes: list[str] = []
     found = search(path, notes)
+    if output is not None:
+        found = [
+            e for e in found if not (isinstance(e, StoreEntry) and e.folder.path == output.path)
+        ] or found
     if maps is not None:
         lenders = _each_once(search(maps, notes), [])
         found = [_borrowing(entry, lenders.get(entry.scene_id)) for entry in found]
@@ -82,9 +88,10 @@ def _each_once(found: list[LogEntry], notes: list[str]) -> dict[str, LogEntry]:
     return entries
 
 
-def _shortcomings(entry: LogEntry) -> tuple[bool, bool]:
+def _shortcomings(entry: LogEntry) -> tuple[bool, bool, bool]:
+    """The original goes before a store's copy, so that a store which appears later changes nothing."""
     absent = not isinstance(entry, StoreEntry) and size_stamp(entry.file) == ABSENT
-    return absent or isinstance(entry, BrokenEntry), entry.lacks_lanes()
+    return absent or isinstance(entry, BrokenEntry), entry.lacks_lanes(), isinstance(entry, StoreEntry)
 
 
 def _census(entries: dict[str, LogEntry]) -> str:

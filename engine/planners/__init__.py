@@ -1,13 +1,6 @@
 """The built-in planners, and the wrapper through which every planner is called."""
 
 from .built_in import ConstantVelocity, PdmClosed
-from .checked import CheckedPlanner, Declaration, PlannerError, seed_everything
+from .checked import CheckedPlanner, PlannerError, Senses, seed_everything
 
-__all__ = [
-    "CheckedPlanner",
-    "ConstantVelocity",
-    "Declaration",
-    "PdmClosed",
-    "PlannerError",
-    "seed_everything",
-]
+__all__ = ["CheckedPlanner", "ConstantVelocity", "PdmClosed", "PlannerError", "Senses", "seed_everything"]

@@ -4,7 +4,7 @@ import pickle
 import random
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -39,45 +39,42 @@ class PlannerError:
 
 
 @dataclass(frozen=True)
-class Declaration:
-    """What a planner's class says about itself."""
+class Senses:
+    """The sensors that a planner reads. Its class declares them, since they shape the job."""
 
-    frame: str
-    horizon_s: float
-    step_s: float
     sensors: tuple[str, ...]
     sensor_frames: int  # at 2 Hz, the present's included
 
     @classmethod
-    def of(cls, planner: type) -> Self:
-        def need(name: str, holds: Any, wanted: str, default: Any = None) -> Any:
-            value = getattr(planner, name, default)
-            if not holds(value):
-                found = f"has {name} = {value!r}" if hasattr(planner, name) else f"does not declare `{name}`"
-                raise HardmileError(f"planner class {planner.__name__} {found}; it needs {wanted}")
-            return value
-
-        need("plan", callable, "a method plan(self, observations)")
-        return cls(
-            need("frame", lambda v: v in _FRAMES, f"one of {', '.join(_FRAMES)}"),
-            need(
-                "horizon_s",
-                lambda v: isinstance(v, int | float) and 4 <= v < np.inf,
-                "4.0 or more, as the score covers 4 s",
-            ),
-            need(
-                "step_s",
-                lambda v: isinstance(v, int | float) and 0 < v <= 1,
-                "the seconds between its poses, at most 1",
-            ),
-            tuple(need("sensors", _is_names, "a tuple of sensor names, such as ('CAM_FRONT',), or ()")),
-            need(
-                "sensor_frames",
-                lambda v: v in range(1, _MOST_SENSOR_FRAMES + 1),
-                f"1 to {_MOST_SENSOR_FRAMES}",
-                1,
-            ),
+    def of(cls, planner: object) -> Self:
+        _declared(planner, "plan", callable, "a method plan(self, observations)")
+        names = _declared(
+            planner, "sensors", _is_names, "a tuple of sensor names, such as ('CAM_FRONT',), or ()"
         )
+        counts = range(1, _MOST_SENSOR_FRAMES + 1)
+        return cls(
+            tuple(names), _declared(planner, "sensor_frames", counts.__contains__, "1 to 4", default=1)
+        )
+
+
+def _declared(
+    planner: object, name: str, holds: Callable[[Any], bool], wanted: str, default: Any = None
+) -> Any:
+    value = getattr(planner, name, default)
+    if not holds(value):
+        found = f"has {name} = {value!r}" if hasattr(planner, name) else f"does not declare `{name}`"
+        owner = planner if isinstance(planner, type) else type(planner)
+        raise HardmileError(f"planner class {owner.__name__} {found}; it needs {wanted}")
+    return value
+
+
+def _number_in(least: float, most: float) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, int | float) and least <= value <= most
+
+
+def _is_passing_fault(error: BaseException) -> bool:
+    """A fault of the machine or of a service, which another try may not meet."""
+    return isinstance(error, MemoryError | OSError) or "out of memory" in str(error).lower()
 
 
 def _is_names(value: Any) -> bool:
@@ -87,7 +84,18 @@ def _is_names(value: Any) -> bool:
 class CheckedPlanner:
     def __init__(self, planner: Planner) -> None:
         self.planner = planner
-        self.declared = Declaration.of(type(planner))
+        self.declared = Senses.of(type(planner))
+        if Senses.of(planner) != self.declared:
+            raise HardmileError(
+                f"planner {type(planner).__name__} must set its sensors on the class, not later"
+            )
+        self.frame = _declared(planner, "frame", _FRAMES.__contains__, f"one of {', '.join(_FRAMES)}")
+        self.horizon_s = _declared(
+            planner, "horizon_s", _number_in(4, 600), "4 or more, as the score covers 4 s"
+        )
+        self.step_s = _declared(
+            planner, "step_s", _number_in(0.001, 1), "the seconds between its poses, at most 1"
+        )
 
     def plan(self, observations: Sequence[Observation], *key: object) -> list[np.ndarray | PlannerError]:
         """A plan (8, 3) in the ego frame for each observation. `key` seeds the planner's randomness."""
@@ -103,43 +111,40 @@ class CheckedPlanner:
                 np.array(output.tolist() if hasattr(output, "tolist") else output, np.float64)
                 for output in outputs
             ]
-        except MemoryError:
-            raise
         except (Exception, SystemExit) as error:
             if len(observations) > 1:
                 return [self.plan([one], *key, index)[0] for index, one in enumerate(observations)]
+            if _is_passing_fault(error):
+                raise
             place = traceback.extract_tb(error.__traceback__)[-1]
             where = "" if place.filename == __file__ else f" ({place.filename}, line {place.lineno})"
             return [PlannerError(f"{type(error).__name__}: {error}{where}")]
         return [self._standardise(*pair) for pair in zip(arrays, observations, strict=True)]
 
     def _standardise(self, plan: np.ndarray, observation: Observation) -> np.ndarray | PlannerError:
-        declared = self.declared
-        poses = round(declared.horizon_s / declared.step_s)
+        poses = round(self.horizon_s / self.step_s)
         if plan.shape not in ((poses, 2), (poses, 3)):
             return PlannerError(
-                f"the plan has shape {plan.shape}; {declared.horizon_s} s in steps of {declared.step_s} s "
+                f"the plan has shape {plan.shape}; {self.horizon_s} s in steps of {self.step_s} s "
                 f"needs ({poses}, 3) or ({poses}, 2)"
             )
         if not np.isfinite(plan).all():
             return PlannerError("the plan holds NaN or infinity")
 
-        if declared.frame == "world":
+        if self.frame == "world":
             plan = transform(invert(observation.world_from_ego), plan)
-        elif declared.frame == "ego_right_forward":
+        elif self.frame == "ego_right_forward":
             plan = transform(np.array([0.0, 0.0, -np.pi / 2]), plan)
         plan = np.vstack([np.zeros(plan.shape[1]), plan])
-        top_speed_mps = np.hypot(*np.diff(plan[:, :2], axis=0).T).max() / declared.step_s
+        top_speed_mps = np.hypot(*np.diff(plan[:, :2], axis=0).T).max() / self.step_s
         if top_speed_mps > _IMPOSSIBLE_SPEED_MPS:
-            return PlannerError(
-                f"the plan moves at {top_speed_mps:.0f} m/s; is its frame {declared.frame!r}?"
-            )
+            return PlannerError(f"the plan moves at {top_speed_mps:.0f} m/s; is its frame {self.frame!r}?")
         if plan.shape[1] == 2:
             plan = np.column_stack([plan, _headings_of_motion(plan)])
-        if declared.frame == "ego_center":
+        if self.frame == "ego_center":
             plan = rear_axle_from_center(plan) + np.array([REAR_AXLE_TO_CENTER_M, 0.0, 0.0])
 
-        times_s = np.arange(poses + 1) * declared.step_s
+        times_s = np.arange(poses + 1) * self.step_s
         plan[:, 2] = np.unwrap(plan[:, 2])
         x, y, heading = (np.interp(_PLAN_TIMES_S, times_s, column) for column in plan.T)
         return as_stored(np.column_stack([x, y, wrap_angle(heading)]))

@@ -50,7 +50,12 @@ def test_an_id_stays_text_and_a_missing_role_is_named(read):
     [
         (CLEAN.replace("\n", "\r\n"), "utf-8-sig"),
         (CLEAN, "utf-16"),
-        (CLEAN.replace("LaneChangeRight", "lane_change_right").replace("ENTER", "enter"), "utf-8"),
+        (
+            CLEAN.replace("LaneChangeRight", "lane_change_right")
+            .replace("ENTER", "enter")
+            .replace("left", "Left"),
+            "utf-8",
+        ),
         (CLEAN.replace("[collision]", "Collision").replace("70", "'7e1'"), "utf-8"),
     ],
 )

@@ -79,7 +79,7 @@ def test_an_edit_of_the_ego_becomes_the_label():
 def test_it_waits_where_the_human_did_when_no_green_light_is_logged(light):
     junction = replace(road(), intersections=Polylines.of([np.array([[40, -2], [60, -2], [60, 9], [40, 9]])]))
     lights = light is not None and Lights(np.array([1]), np.full((1, 111), light, np.uint8))
-    scene = scene_of(mover(22, 0, 7, acceleration_mps2=-1.75), junction, lights)
+    scene = scene_of(mover(9, 0, 11, acceleration_mps2=-2.3), junction, lights)
     variant = outcome_of(scene, enter("other", 70, 7, 8, np.pi))
     assert variant.snapshot.world_from_ego[0] + variant.label.trajectory[-1, 0] + FRONT_M < 40
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from hardmile.pipelines.cli import main
+from hardmile.pipelines.cli import _settings, main
 from hardmile.pipelines.config import GenerateConfig
 from hardmile.pipelines.settings import resolve
 
@@ -11,7 +11,7 @@ from hardmile.pipelines.settings import resolve
 @pytest.mark.parametrize("words", [["--help"], ["generate", "--help"]])
 def test_help_imports_nothing_heavy(words):
     script = (
-        "import sys, atexit; from hardmile.pipelines.cli import main\n"
+        "import sys, atexit; from hardmile.pipelines.cli import _settings, main\n"
         "atexit.register(lambda: print({'numpy', 'pyarrow', 'ray', 'hydra'} & set(sys.modules))); main()"
     )
     output = subprocess.check_output([sys.executable, "-c", script, *words], text=True)
@@ -70,3 +70,8 @@ def test_a_folder_with_someone_elses_files_is_left_alone(town, tmp_path, capsys)
     assert main(["mine", f"logs={town}", "planner=constant_velocity", f"out={tmp_path}"]) == 1
     assert "not a Hardmile run" in capsys.readouterr().err
     assert (tmp_path / "rejects" / "mine.parquet").read_text() == "precious"
+
+
+def test_a_planners_arguments_are_read_as_yaml():
+    words = ["planner.args.eps=1e-3", "planner.args.sizes=[1, 2]", "planner.args.name=a=b", "out=1e-3"]
+    assert list(_settings(words).values()) == [0.001, [1, 2], "a=b", "1e-3"]

@@ -226,3 +226,16 @@ def test_a_camera_planner_gets_logged_frames_to_mine_and_layout_frames_only_if_a
     summary = generate(out="run", planner=name, renderer="layout", samples=4, **logs)
     assert summary["samples"] == 4 and "planner_error" not in summary["rejected"]
     assert len(set(rows(Path("run"), "failures")["source_ego"].to_pylist())) == 1
+
+
+def test_a_run_inside_its_logs_can_be_extended(town, tmp_path):
+    shutil.copyfile(town / "0.parquet", tmp_path / "z.parquet")
+    for samples in (3, 6):
+        assert generate(logs=tmp_path, out=tmp_path / "out", samples=samples, **QUICK)["samples"] == samples
+
+
+def test_an_edit_that_applies_nowhere_fails_the_job(town, tmp_path):
+    edits = tmp_path / "edits.yaml"
+    edits.write_text("edits: {name: a, scene: mistyped, constraints: {agent: lead, speed: hard_brake}}")
+    with pytest.raises(HardmileError, match="no edit applies to any window"):
+        generate(logs=town, out=tmp_path / "run", edits=edits, scenes=["town-0-0000"], **QUICK)

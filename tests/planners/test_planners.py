@@ -5,7 +5,7 @@ import pytest
 from straight_road import WINDOW, mover, scene_of
 
 from hardmile.engine.editing.windows import logged_snapshot
-from hardmile.engine.planners import CheckedPlanner, ConstantVelocity, Declaration, PdmClosed, PlannerError
+from hardmile.engine.planners import CheckedPlanner, ConstantVelocity, PdmClosed, PlannerError
 from hardmile.engine.scene.geometry import center_from_rear_axle, transform
 from hardmile.engine.scene.road_map import Light, Lights
 from hardmile.engine.storage import HardmileError
@@ -85,7 +85,7 @@ def test_a_planner_cannot_change_its_input_and_its_noise_is_keyed():
 )
 def test_a_wrong_declaration_is_named(wrong):
     with pytest.raises(HardmileError, match=next(iter(wrong))):
-        Declaration.of(type("Mine", (ConstantVelocity,), wrong))
+        CheckedPlanner(type("Mine", (ConstantVelocity,), wrong)())
 
 
 def test_pdm_closed_stops_for_a_car_and_a_red_light_and_constant_velocity_does_not():
@@ -94,3 +94,21 @@ def test_pdm_closed_stops_for_a_car_and_a_red_light_and_constant_velocity_does_n
     assert ConstantVelocity().plan(seen)[:, -1, 0] == pytest.approx(40)
     free, blocked, at_light = PdmClosed().plan(seen)[:, -1, 0]
     assert free > 40 and blocked < 35 and at_light < 37
+
+
+def test_an_instance_may_set_its_own_rate_but_not_its_sensors():
+    slow = ConstantVelocity()
+    slow.step_s, slow.horizon_s = 1.0, 8.0
+    assert CheckedPlanner(slow).plan([observation()])[0][:, 0] == pytest.approx(5.0 * np.arange(1, 9))
+    slow.sensors = ("CAM_FRONT",)
+    with pytest.raises(HardmileError, match="on the class"):
+        CheckedPlanner(slow)
+
+
+@pytest.mark.parametrize("fault", [ConnectionError("server down"), RuntimeError("CUDA out of memory")])
+def test_a_passing_fault_is_not_recorded_as_the_planners_answer(fault):
+    def plan(_):
+        raise fault
+
+    with pytest.raises(type(fault)):
+        planner(plan).plan([observation()] * 2)
