@@ -111,7 +111,7 @@ class Job:
     def _run_round(
         self, run: RunFolder, units: Sequence[Unit], records: Sequence[UnitRecord]
     ) -> list[Faulted]:
-        faults = []
+        faults: list[Faulted] = []
         with (
             ShardWriter(run) as writer,
             Progress(self.name, len(units), records) as progress,
