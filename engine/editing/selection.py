@@ -51,7 +51,9 @@ def select(unit: Unit) -> None:
         probe = variant.probe
         assert probe is not None
         passes, kind = probe.diagnosis.kind is Failure.NONE, variant.seed.diagnosis.kind.value
-        return passes, kinds[kind], not probe.only_by_edit, not probe.by_edit, edits[variant.edit.name]
+        # A variant that fails only through its edit teaches most, so its kind may have twice the share.
+        share = (kinds[kind] + 1) * (1 if probe.only_by_edit else 2)
+        return passes, share, not probe.by_edit, edits[variant.edit.name]
 
     while left and len(kept) < unit.record.quota:
         best = min(left, key=rank)

@@ -98,10 +98,12 @@ def test_selection_prefers_what_the_planner_still_fails_and_evens_out_the_kinds(
         v.seed.diagnosis.kind for v in unit.variants if v.probe.diagnosis.kind is not Failure.NONE
     )
     assert 20 < failing.total() <= len(unit.variants) == 60
+    telling = sum(variant.probe.only_by_edit for variant in unit.variants)
     select(unit)
+    assert sum(variant.probe.only_by_edit for variant in unit.variants) / 20 > telling / 60
     kept = Counter(variant.seed.diagnosis.kind for variant in unit.variants)
     assert kept.total() == 20 and all(v.probe.diagnosis.kind is not Failure.NONE for v in unit.variants)
-    assert all(kept[kind] >= min(failing[kind], max(kept.values()) - 1) for kind in failing)
+    assert all(kept[kind] >= min(failing[kind], max(kept.values()) // 2 - 1) for kind in failing)
 
 
 def test_the_sole_cause_flag_agrees_with_deleting_the_edited_agents(samples):
