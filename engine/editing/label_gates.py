@@ -19,6 +19,7 @@ from hardmile.engine.scene.road_map import Light
 from hardmile.engine.scene.snapshot import NOW, Snapshot
 from hardmile.engine.scene.tracks import Category
 from hardmile.engine.scoring import Scores, interpolate_plans
+from hardmile.engine.scoring.rectangles import ego_rectangle, ring_distance
 
 LEAST_PDMS = 0.8
 MOST_LATERAL_MPS2 = 4.0
@@ -115,18 +116,6 @@ def _clearances_m(
 
 
 @kernel
-def _touches_ring(body: Box, points: np.ndarray, first: int, stop: int) -> bool:
-    previous = stop - 1
-    for i in range(first, stop):
-        dx, dy = points[i, 0] - points[previous, 0], points[i, 1] - points[previous, 1]
-        edge = (points[i, 0] - dx / 2, points[i, 1] - dy / 2, math.atan2(dy, dx), math.hypot(dx, dy), 0.0)
-        if box_separation(body, edge) <= 0:
-            return True
-        previous = i
-    return ring_holds(points, first, stop, body[0], body[1])
-
-
-@kernel
 def _direction_near(points: np.ndarray, first: int, stop: int, x: float, y: float) -> float:
     least, direction = np.inf, 0.0
     for i in range(first, stop - 1):
@@ -152,7 +141,7 @@ def _broken_lane_rule(
     for_vehicles, in_intersection, on_route, red, limits_mps = lanes
     for motion in motions:
         for t in range(len(motion)):
-            body = _body(motion[t])
+            body = ego_rectangle(motion[t, 0], motion[t, 1], motion[t, 2])
             x, y = body[0], body[1]
             with_traffic = against_traffic = on_red = on_other = False
             limit_mps = -np.inf
@@ -165,7 +154,7 @@ def _broken_lane_rule(
                 if (
                     red[lane, t]
                     and on_route[lane]
-                    and _touches_ring(body, points, offsets[lane], offsets[lane + 1])
+                    and ring_distance(body, points, offsets[lane], offsets[lane + 1], 0.0) == 0.0
                 ):
                     return 2
                 if outside_m > 0 or not ring_holds(points, offsets[lane], offsets[lane + 1], x, y):
@@ -173,7 +162,7 @@ def _broken_lane_rule(
                 direction = _direction_near(
                     centerlines[0], centerlines[1][lane], centerlines[1][lane + 1], x, y
                 )
-                angle_rad = abs(wrap_angle(direction - body[2]))
+                angle_rad = abs(wrap_angle(direction - motion[t, 2]))
                 if angle_rad < _WITH_TRAFFIC_RAD:
                     with_traffic = True
                     on_red, on_other = on_red or red[lane, t], on_other or not red[lane, t]

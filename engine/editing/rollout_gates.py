@@ -7,7 +7,7 @@ import numpy as np
 
 from hardmile.engine.scene.compiled import kernel
 from hardmile.engine.scene.conventions import HISTORY_STEPS, STEP_S
-from hardmile.engine.scene.geometry import box_at, box_separation, wrap_angle
+from hardmile.engine.scene.geometry import agents_touch, wrap_angle
 from hardmile.engine.scene.road_map import RoadMap
 from hardmile.engine.scene.tracks import Category, Tracks
 
@@ -120,14 +120,6 @@ def _first_jump(
 
 
 @kernel
-def _touch(poses: np.ndarray, sizes_m: np.ndarray, a: int, b: int, t: int) -> bool:
-    reach_m = (sizes_m[a, 0] + sizes_m[a, 1] + sizes_m[b, 0] + sizes_m[b, 1]) / 2
-    if abs(poses[a, t, 0] - poses[b, t, 0]) > reach_m or abs(poses[a, t, 1] - poses[b, t, 1]) > reach_m:
-        return False
-    return box_separation(box_at(poses, sizes_m, a, t), box_at(poses, sizes_m, b, t)) <= 0
-
-
-@kernel
 def _first_overlap(
     poses: np.ndarray,
     sizes_m: np.ndarray,
@@ -145,11 +137,11 @@ def _first_overlap(
             touches = False
             for t in range(poses.shape[1]):
                 touches = touches or (
-                    changed[a, t] and valid[b, t] and a != b and _touch(poses, sizes_m, a, b, t)
+                    changed[a, t] and valid[b, t] and a != b and agents_touch(poses, sizes_m, a, b, t)
                 )
             if touches and not (strict[a] or strict[b]):
                 for t in range(poses.shape[1]):
-                    if log_valid[a, t] and log_valid[b, t] and _touch(log_poses, sizes_m, a, b, t):
+                    if log_valid[a, t] and log_valid[b, t] and agents_touch(log_poses, sizes_m, a, b, t):
                         touches = False
             if touches:
                 return a, b

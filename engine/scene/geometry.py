@@ -89,3 +89,12 @@ def box_at(poses: np.ndarray, sizes_m: np.ndarray, agent: int, step: int) -> Box
         sizes_m[agent, 0],
         sizes_m[agent, 1],
     )
+
+
+@kernel
+def agents_touch(poses: np.ndarray, sizes_m: np.ndarray, a: int, b: int, t: int) -> bool:
+    """Whether the boxes of agents a and b touch at step t."""
+    reach_m = (sizes_m[a, 0] + sizes_m[a, 1] + sizes_m[b, 0] + sizes_m[b, 1]) / 2
+    if abs(poses[a, t, 0] - poses[b, t, 0]) > reach_m or abs(poses[a, t, 1] - poses[b, t, 1]) > reach_m:
+        return False
+    return box_separation(box_at(poses, sizes_m, a, t), box_at(poses, sizes_m, b, t)) <= 0

@@ -9,7 +9,7 @@ import numpy as np
 from hardmile.engine.scene.compiled import kernel
 from hardmile.engine.scene.constraints import Constraint, Lifecycle, RolloutRequest, Spawn
 from hardmile.engine.scene.conventions import HISTORY_STEPS, STEP_S, keyed_rng
-from hardmile.engine.scene.geometry import box_at, box_separation
+from hardmile.engine.scene.geometry import agents_touch
 from hardmile.engine.scene.lane_graph import LaneGraph
 from hardmile.engine.scene.scene import Scene
 from hardmile.engine.scene.tracks import Category, Tracks
@@ -93,10 +93,7 @@ def _has_crash(poses: np.ndarray, sizes_m: np.ndarray, valid: np.ndarray, walks:
     """Whether any two bodies touch, other than two pedestrians."""
     for a in range(len(poses)):
         for b in range(a):
-            reach_m = sizes_m[a, 0] + sizes_m[b, 0]
             for step in range(0 if walks[a] and walks[b] else poses.shape[1]):
-                one, other = box_at(poses, sizes_m, a, step), box_at(poses, sizes_m, b, step)
-                near = abs(one[0] - other[0]) < reach_m and abs(one[1] - other[1]) < reach_m
-                if near and valid[a, step] and valid[b, step] and box_separation(one, other) <= 0.0:
+                if valid[a, step] and valid[b, step] and agents_touch(poses, sizes_m, a, b, step):
                     return True
     return False
