@@ -53,8 +53,7 @@ class Job:
         for note in logs.notes:
             say(note)
         entries = {entry.scene_id: entry for entry in logs.entries}
-        with claimed(run, config, self.identity):
-            records = run.recover()
+        with claimed(run, config, self.identity) as records:
             mended = mended_scenes(run, logs.entries, records)
             say(f"Found {counted(len(entries), 'scene')}" + (f"; resuming {run.root}" if records else ""))
             faults: list[Faulted] = []

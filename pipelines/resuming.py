@@ -20,8 +20,11 @@ _LIBRARIES = ("hardmile", "numpy", "numba", "pyarrow", "ray")
 
 
 @contextmanager
-def claimed(run: RunFolder, config: IngestConfig, identity: Mapping[str, Any]) -> Iterator[None]:
-    """Holds `out=` for this job. `identity` is everything, other than the logs, that decides the rows."""
+def claimed(run: RunFolder, config: IngestConfig, identity: Mapping[str, Any]) -> Iterator[list[UnitRecord]]:
+    """Holds `out=` for this job, and gives its committed Units.
+
+    `identity` is everything, other than the logs, that decides the rows.
+    """
     root = run.root
     manifest = {
         "format": _RUN_FORMAT,
@@ -32,13 +35,14 @@ def claimed(run: RunFolder, config: IngestConfig, identity: Mapping[str, Any]) -
     }
     with _only_writer(run):
         if root.has("run.json"):
-            _check_same(run, root.read_json("run.json"), manifest)
+            records = _resume(run, root.read_json("run.json"), manifest)
         else:
             ours = {"pending", "summary.json", "report.html", *(table.name for table in run.tables)}
             if taken := sorted(ours.intersection(root.names())):
                 raise HardmileError(f"{root} holds {taken[0]} but is not a Hardmile run; choose another out=")
+            records = []
         root.write_json("run.json", manifest)
-        yield
+        yield records
 
 
 @contextmanager
@@ -60,7 +64,7 @@ def _only_writer(run: RunFolder) -> Iterator[None]:
         yield
 
 
-def _check_same(run: RunFolder, stored: Any, manifest: Mapping[str, Any]) -> None:
+def _resume(run: RunFolder, stored: Any, manifest: Mapping[str, Any]) -> list[UnitRecord]:
     if not isinstance(stored, dict) or "identity" not in stored:
         raise HardmileError(f"{run.root / 'run.json'} is not Hardmile's; choose another out=")
     if stored["job"] != run.job:
@@ -80,12 +84,14 @@ def _check_same(run: RunFolder, stored: Any, manifest: Mapping[str, Any]) -> Non
     erred = any(record.rejected["planner_error"] for record in records)
     if (differences and not made and run.job != "ingest") or (erred and not planned):
         run.clear()
-    elif differences:
+        return run.recover()
+    if differences:
         more = f" (and {len(differences) - 3} more)" if len(differences) > 3 else ""
         raise HardmileError(
             f"{run.root} was made with other settings: {'; '.join(differences[:3])}{more}. "
             "Restore them to resume, or choose another out="
         )
+    return records
 
 
 def mended_scenes(run: RunFolder, entries: Sequence[LogEntry], records: Sequence[UnitRecord]) -> set[str]:
