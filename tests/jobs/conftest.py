@@ -10,7 +10,7 @@ from hardmile.engine.town import make_town_scene
 
 @pytest.fixture(scope="module")
 def shared_ray():
-    with embedded_ray(cpus=2):
+    with embedded_ray(cpus=2, gpus=1):
         yield
 
 

@@ -239,3 +239,12 @@ def test_an_edit_that_applies_nowhere_fails_the_job(town, tmp_path):
     edits.write_text("edits: {name: a, scene: mistyped, constraints: {agent: lead, speed: hard_brake}}")
     with pytest.raises(HardmileError, match="no edit applies to any window"):
         generate(logs=town, out=tmp_path / "run", edits=edits, scenes=["town-0-0000"], **QUICK)
+
+
+def test_a_planner_with_its_own_pools_gives_the_same_rows(run, town, tmp_path):
+    """The GPU is only a logical one, which splits the plan into four pools."""
+    settings = {"logs": town, "samples": 40, "renderer": "none"}
+    with pytest.raises(HardmileError, match="need 2 GPUs in all and there are 1"):
+        generate(out=tmp_path, planner={"name": "constant_velocity", "gpus": 1}, **settings)
+    generate(out=tmp_path, planner={"name": "constant_velocity", "gpus": 0.5}, **settings)
+    assert_same_rows(tmp_path, run)
