@@ -20,7 +20,7 @@ lint: .venv/.dev
 	PYTHONPATH=.typecheck $(BIN)/lint-imports
 
 lock: .venv/.dev
-	$(BIN)/pip freeze --exclude-editable > requirements.lock
+	$(BIN)/pip freeze --exclude-editable | sed "s/+cpu$$//" > requirements.lock
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -7,10 +7,10 @@ from hardmile.engine.scene.conventions import FUTURE_STEPS, HISTORY_STEPS, POSE_
 from hardmile.engine.scene.geometry import wrap_angle
 from hardmile.engine.scene.lane_graph import LaneGraph
 from hardmile.engine.scene.tracks import Tracks
+from hardmile.engine.scene.visibility import in_view
 from hardmile.engine.traffic import label_meta_actions
 
 from .unit import Edit
-from .visibility import in_view
 
 _SHOWS_M = 0.3
 _SHOWS_MPS = 0.7

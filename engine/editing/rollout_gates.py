@@ -10,9 +10,9 @@ from hardmile.engine.scene.conventions import HISTORY_STEPS, STEP_S
 from hardmile.engine.scene.geometry import agents_touch, wrap_angle
 from hardmile.engine.scene.road_map import RoadMap
 from hardmile.engine.scene.tracks import Category, Tracks
+from hardmile.engine.scene.visibility import in_view
 
 from .unit import Edit, Refusal
-from .visibility import in_view
 
 _MOST_JUMP_M = 0.3  # in one step, beyond what the velocity explains
 _MOST_ACCELERATION_MPS2 = 12.0

@@ -8,9 +8,9 @@ from hardmile.engine.scene.constraints import Constraint, Lifecycle, MetaAction,
 from hardmile.engine.scene.conventions import EGO_LENGTH_M
 from hardmile.engine.scene.geometry import transform
 from hardmile.engine.scene.tracks import TYPICAL_SIZE_M, Category
+from hardmile.engine.scene.visibility import sight_m
 
 from .surroundings import FIRST_FRAME_S, Surroundings
-from .visibility import sight_m
 
 Constraints = list[Constraint] | None
 

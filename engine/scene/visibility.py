@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from hardmile.engine.scene.compiled import kernel
-from hardmile.engine.scene.geometry import box_at, box_separation
-from hardmile.engine.scene.tracks import Tracks
+from .compiled import kernel
+from .geometry import box_at, box_separation
+from .tracks import Tracks
 
 _BLOCKING_HEIGHT_M = 1.3
 _BLOCKING_WIDTH_M = 1.2
@@ -22,11 +22,11 @@ def in_view(tracks: Tracks, ego: int, agent: int, step: int) -> bool:
         return False
     distance_m = math.dist(tracks.poses[agent, step, :2], tracks.poses[ego, step, :2])
     in_range = distance_m <= sight_m(math.hypot(*tracks.velocities[ego, step]))
-    return in_range and _in_view(tracks.poses, tracks.sizes_m, tracks.valid, ego, agent, step)
+    return in_range and in_line_of_sight(tracks.poses, tracks.sizes_m, tracks.valid, ego, agent, step)
 
 
 @kernel
-def _in_view(
+def in_line_of_sight(
     poses: np.ndarray, sizes_m: np.ndarray, valid: np.ndarray, ego: int, agent: int, step: int
 ) -> bool:
     eye_x, eye_y = poses[ego, step, 0], poses[ego, step, 1]
