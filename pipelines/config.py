@@ -44,6 +44,14 @@ class PlannerConfig:
 @dataclass
 class TrafficConfig:
     name: str = "rules"
+    weights: str | None = None
+    gpus: float = 0.0
+
+    def __post_init__(self) -> None:
+        _at_least(self.gpus, 0, "traffic.gpus")
+        if self.name == "rules" and (self.weights or self.gpus):
+            key = "weights" if self.weights else "gpus"
+            raise ValueError(f"traffic=rules has no use for traffic.{key}; pass traffic=behavior_flow")
 
 
 @dataclass
@@ -70,14 +78,18 @@ class ClusterConfig:
 
 
 @dataclass
-class IngestConfig:
+class JobConfig:
     logs: str = MISSING
     out: str = MISSING
     scenes: list[str] = field(default_factory=list)
     split: str | None = None
     maps: str | None = None
-    shard_mb: int = 256
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
+
+
+@dataclass
+class IngestConfig(JobConfig):
+    shard_mb: int = 256
 
     def __post_init__(self) -> None:
         _at_least(self.shard_mb, 0, "shard_mb")
@@ -121,3 +133,37 @@ class DemoConfig(GenerateConfig):
         _at_least(self.town_scenes, 1, "town_scenes")
         if self.logs:
             raise ValueError("the demo makes its own logs; use `hardmile generate` for yours")
+
+
+@dataclass
+class ModelJobConfig(JobConfig):
+    model: str = MISSING
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.model != "behavior_flow":
+            raise ValueError(f"unknown model {self.model!r}; the only one is behavior_flow")
+
+
+@dataclass
+class EvaluateConfig(ModelJobConfig):
+    weights: str | None = None
+
+
+@dataclass
+class TrainConfig(ModelJobConfig):
+    logs: str | None = None  # type: ignore[assignment]
+    preset: str = "cpu"
+    start: str | None = None
+    steps: int | None = None
+    checkpoint_every_s: float = 30.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _at_least(self.seed, 0, "seed")
+        _at_least(self.checkpoint_every_s, 0, "checkpoint_every_s")
+        if self.steps is not None:
+            _at_least(self.steps, 1, "steps")
+        for key in ("scenes", "split", "maps"):
+            if getattr(self, key) and not self.logs:
+                raise ValueError(f"{key}= needs logs=")

@@ -1,0 +1,21 @@
+"""One plain torch training loop, its checkpoints, and weights files. docs/training.md describes them."""
+
+from .checkpoints import Checkpoint, Report, load_checkpoint, save_checkpoint
+from .loop import Recipe, train
+from .rank import Rank
+from .weights import WEIGHTS_FILE, Weights, load_weights, save_weights, weights_digest
+
+__all__ = [
+    "WEIGHTS_FILE",
+    "Checkpoint",
+    "Rank",
+    "Recipe",
+    "Report",
+    "Weights",
+    "load_checkpoint",
+    "load_weights",
+    "save_checkpoint",
+    "save_weights",
+    "train",
+    "weights_digest",
+]
