@@ -141,7 +141,7 @@ class ModelJobConfig(JobConfig):
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.model != "behavior_flow":
+        if self.model not in ("behavior_flow", MISSING):
             raise ValueError(f"unknown model {self.model!r}; the only one is behavior_flow")
 
 
