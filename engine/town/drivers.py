@@ -47,6 +47,10 @@ def car_size(rng: np.random.Generator) -> np.ndarray:
     return _size(rng, _CAR)
 
 
+def bicycle_size(rng: np.random.Generator) -> np.ndarray:
+    return _size(rng, _BICYCLE)
+
+
 def _size(rng: np.random.Generator, body: tuple) -> np.ndarray:
     share = np.clip(rng.random() + rng.normal(0.0, 0.15, 3), 0.0, 1.0)
     return body[1] + share * np.subtract(body[2], body[1])
@@ -77,15 +81,23 @@ class Drivers:
                 wishes.append(wish)
         return wishes
 
+    def has_room(self, spawn: Spawn) -> bool:
+        """Whether a body can be there from the start."""
+        return all(_has_room(spawn, other.spawn) for other in self.all if not other.enters_s)
+
     def _ego(self) -> Driver:
-        lanes, last = self._lanes, int(self._rng.choice(self._town.approaches))
-        back_m = lanes.map.speed_limits_mps[last] * (WARM_UP_S + self._rng.uniform(2.0, 8.0))
+        return self._arriving(EGO, int(self._rng.choice(self._town.approaches)), self._rng.uniform(2.0, 8.0))
+
+    def _arriving(self, name: str, last: int, arrives_s: float) -> Driver:
+        """A driver who, at the limit, would reach a lane's end that long into the log."""
+        lanes = self._lanes
+        back_m = lanes.map.speed_limits_mps[last] * (WARM_UP_S + arrives_s)
         for lane in reversed(lanes.extend_back([last], back_m)):
             back_m -= lanes.lengths_m[lane]
             if back_m <= 0 and not lanes.map.in_intersection[lane]:
                 break
         s = min(max(-back_m, 0.0), lanes.lengths_m[lane] - EGO_LENGTH_M)
-        return self._driver(EGO, lane, s, 0.0)
+        return self._driver(name, lane, s, 0.0)
 
     def _fill_lanes(self) -> None:
         """Most of the traffic is on its way to the main feature."""
@@ -102,10 +114,11 @@ class Drivers:
         count = int(np.clip(weights.sum() / rng.uniform(16.0, 40.0), 8, 44))
         for lane in rng.choice(len(weights), count, p=weights / weights.sum()).tolist():
             s = rng.uniform(0.0, lanes.lengths_m[lane])
-            driver = self._driver(f"driver-{len(self.all)}", lane, s, 0.0)
-            clear_of_junction = driver.to_junction_m > driver.spawn.size_m[0] / 2 + 1.0
-            if clear_of_junction and all(_has_room(driver.spawn, other.spawn) for other in self.all):
-                self.all.append(driver)
+            self._admit(self._driver(f"driver-{len(self.all)}", lane, s, 0.0))
+
+    def _admit(self, driver: Driver) -> None:
+        if driver.to_junction_m > driver.spawn.size_m[0] / 2 + 1.0 and self.has_room(driver.spawn):
+            self.all.append(driver)
 
     def _feed_edges(self) -> None:
         lanes, rng = self._lanes, self._rng

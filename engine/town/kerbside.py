@@ -70,13 +70,20 @@ def pedestrians(rng: np.random.Generator, town: Town, lanes: LaneGraph, lights: 
                 starts.append((start, rng.choice(times_s)))
     constraints = []
     for number, (pose, waits_s) in enumerate(starts):
-        name, girth_m = f"pedestrian-{number}", rng.uniform(0.5, 0.8)
-        size_m = (girth_m, girth_m, rng.uniform(1.5, 1.95))
-        spawn = Spawn(Category.PEDESTRIAN, (pose[0], pose[1], pose[2]), rng.uniform(1.1, 1.7), size_m)
-        constraints.append(constraint(name, 0.0, 0.0, lifecycle=Lifecycle.ENTER, spawn=spawn))
-        if waits_s:
-            constraints.append(constraint(name, 0.0, waits_s, action=MetaAction.STATIONARY))
+        constraints += setting_off(f"pedestrian-{number}", walker(rng, pose), waits_s)
     return constraints
+
+
+def walker(rng: np.random.Generator, pose: np.ndarray) -> Spawn:
+    girth_m = rng.uniform(0.5, 0.8)
+    size_m = (girth_m, girth_m, rng.uniform(1.5, 1.95))
+    return Spawn(Category.PEDESTRIAN, (pose[0], pose[1], pose[2]), rng.uniform(1.1, 1.7), size_m)
+
+
+def setting_off(name: str, spawn: Spawn, waits_s: float = 0.0) -> list[Constraint]:
+    """An agent that is there from the start, and stands for a while first."""
+    wait = [constraint(name, 0.0, waits_s, action=MetaAction.STATIONARY)] if waits_s else []
+    return [constraint(name, 0.0, 0.0, lifecycle=Lifecycle.ENTER, spawn=spawn), *wait]
 
 
 def _kerb_start(rng: np.random.Generator, town: Town, ring: np.ndarray, share: float) -> np.ndarray | None:

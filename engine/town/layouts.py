@@ -69,6 +69,16 @@ def city_blocks(rng: np.random.Generator) -> Network:
     return _main_road(rng, main, crossings if rng.random() < 0.5 else crossings[::-1])
 
 
+def boulevard(rng: np.random.Generator) -> Network:
+    """A junction of any kind on a road wide enough for U-turns. Only drills use it."""
+    main = avenue(rng, parking_chance=0.5)
+    main = replace(main, median_m=rng.uniform(4.5, 8.0) if main.forward < 3 else rng.uniform(1.5, 5.0))
+    side = (street, street, avenue)[rng.integers(3)](rng)
+    control = (Control.LIGHTS, Control.MINOR_STOP, Control.MINOR_YIELD)[rng.integers(3)]
+    sides = ((side, side), (side, side), (side, None), (None, side))[rng.integers(4)]
+    return _main_road(rng, replace(main, raised_median=True), [Crossing(control, *sides)])
+
+
 def winding_street(rng: np.random.Generator) -> Network:
     """Bends, parked cars and a crosswalk with no junction."""
     section = replace(street(rng, parking_chance=1.0), cycle_lanes=rng.random() < 0.3)

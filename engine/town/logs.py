@@ -41,11 +41,11 @@ def make_town_scene(seed: int, index: int) -> Scene:
 def draft_scene(seed: int, index: int, attempt: int) -> Scene:
     """One draw, as the traffic model drove it. Rarely, two of its drivers collide."""
     rng, name = keyed_rng("town", seed, index, attempt), f"town-{seed}-{index:04d}"
-    world_from_network = rng.uniform(-1.0, 1.0, 3) * (_WORLD_EXTENT_M, _WORLD_EXTENT_M, math.pi)
+    world_from_network = place_in_world(rng)
     town = LAYOUTS[index % len(LAYOUTS)](rng).place(world_from_network, rng.random() < _LEFT_HAND_SHARE)
     lanes, lights = LaneGraph(town.map), town.lights(ROLLOUT_STEPS)
     drivers, parked = Drivers(rng, town, lanes), parked_cars(rng, town)
-    tracks = _starting_tracks(drivers.all[0].spawn, parked)
+    tracks = starting_tracks(drivers.all[0].spawn, parked)
     start = Scene(name, "town", name, tracks, 0, town.map, lights)
     cast = [constraint(EGO, 0.0, ROLLOUT_S, lifecycle=Lifecycle.ALIVE), *drivers.entries()]
     cast += pedestrians(rng, town, lanes, lights)
@@ -55,7 +55,11 @@ def draft_scene(seed: int, index: int, attempt: int) -> Scene:
     return replace(start, tracks=log.take(seen), lights=lights.during(WARM_UP_STEPS, LOG_STEPS))
 
 
-def _starting_tracks(ego: Spawn, parked: dict[str, Spawn]) -> Tracks:
+def place_in_world(rng: np.random.Generator) -> np.ndarray:
+    return rng.uniform(-1.0, 1.0, 3) * (_WORLD_EXTENT_M, _WORLD_EXTENT_M, math.pi)
+
+
+def starting_tracks(ego: Spawn, parked: dict[str, Spawn]) -> Tracks:
     """The ego's first two steps, and the parked cars throughout."""
     spawns = [ego, *parked.values()]
     poses = np.repeat(np.array([spawn.pose for spawn in spawns])[:, None], ROLLOUT_STEPS, axis=1)

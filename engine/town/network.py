@@ -44,6 +44,11 @@ class Town:
     def center(self) -> np.ndarray:
         return np.mean([self.map.centerlines[lane][-1] for lane in self.approaches], axis=0)
 
+    @property
+    def kerb_side(self) -> int:
+        """1 if the kerb is on a driver's left, else -1."""
+        return 1 if self.left_hand else -1
+
     def lights(self, steps: int) -> Lights:
         states = np.array([signal.states(steps) for signal in self.signals.values()], np.uint8)
         return Lights(np.array(list(self.signals), np.int64), states.reshape(-1, steps))
