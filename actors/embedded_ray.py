@@ -16,7 +16,7 @@ _CLOSED_PORT = "http://127.0.0.1:9"
 
 
 @contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
+def environment(values: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -44,7 +44,7 @@ def embedded_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[N
     # Ray asks cloud metadata servers where it runs, even with statistics off. These end at a closed port.
     proxies = {"http_proxy": _CLOSED_PORT, "no_proxy": "localhost,127.0.0.1"}
     users_proxies = {name: os.environ.get(name, os.environ.get(name.upper(), "")) for name in proxies}
-    with _environment(private):
+    with environment(private):
         import ray
         from ray._private import ray_constants
 
@@ -52,7 +52,7 @@ def embedded_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[N
         ray_constants.ENABLE_RAY_CLUSTER = False
         on_stop = signal.getsignal(signal.SIGTERM)
         try:
-            with _environment(proxies):
+            with environment(proxies):
                 ray.init(
                     address="local",
                     num_cpus=cpus,
@@ -67,6 +67,12 @@ def embedded_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[N
             yield
         finally:
             ray.shutdown()
+
+
+def worker_environment() -> dict[str, str]:
+    """This process's import path, and one thread: the last bits of a matrix product depend on the number."""
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    return {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), **threads}
 
 
 def _spend_false_alarm() -> None:

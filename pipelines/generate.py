@@ -5,7 +5,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from hardmile.actors.stages import Probe, Render, Resident, Select, Simulate, Stage
+from hardmile.actors.stages import Probe, Render, Resident, Resources, Select, Simulate, Stage
 from hardmile.engine.editing.edit_file import read_edit_file
 from hardmile.engine.editing.proposals import BuiltInEditor, Editor
 from hardmile.engine.planners import Senses
@@ -14,7 +14,7 @@ from hardmile.engine.storage import HardmileError
 from .config import GenerateConfig, RendererConfig
 from .job import Job
 from .mine import mining_identity, mining_stage
-from .models import RENDERERS, TRAFFIC, built_in, planner_class
+from .models import RENDERERS, built_in, planner_class, resident_traffic
 from .settings import resolve
 
 
@@ -26,7 +26,7 @@ def generate(**settings: Any) -> dict[str, Any]:
 def generation_job(config: GenerateConfig) -> Job:
     declared = Senses.of(planner_class(config.planner.name))
     editor: Editor = read_edit_file(config.edits) if config.edits else BuiltInEditor()
-    traffic = Resident(built_in("traffic model", config.traffic.name, TRAFFIC))
+    traffic, traffic_weights = resident_traffic(config.traffic)
     mining, render = mining_stage(config), _render_stage(config.renderer, declared)
     probe = Probe(mining.planner, mining.batch_size, config.seed, resources=mining.resources)
     # A planner without sensors is probed first, so that only the chosen variants are rendered.
@@ -35,12 +35,14 @@ def generation_job(config: GenerateConfig) -> Job:
         **mining_identity(config),
         "oversample": config.oversample,
         "traffic": config.traffic.name,
+        **({"traffic_weights": traffic_weights} if traffic_weights else {}),
         "renderer": asdict(config.renderer) | {"name": render[0].renderer_name}
         if render
         else {"name": "none"},
         "edits": hashlib.sha256(repr(editor).encode()).hexdigest()[:16] if config.edits else "built-in",
     }
-    stages = [mining, Simulate(traffic, editor, config.oversample, config.seed), *finishing]
+    needs = Resources(gpus=config.traffic.gpus)
+    stages = [mining, Simulate(traffic, editor, config.oversample, config.seed, resources=needs), *finishing]
     return Job(
         "generate", config, stages, identity, config.samples, config.samples_per_scene, config.traffic.name
     )

@@ -1,23 +1,26 @@
 """From the names in a config to the classes behind them, imported only when used."""
 
+import hashlib
 import os
 import pkgutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 from hardmile.actors.stages import Resident
 from hardmile.engine.planners import CheckedPlanner, Senses, seed_everything
-from hardmile.engine.storage import HardmileError
+from hardmile.engine.scene.protocols import TrafficModel
+from hardmile.engine.storage import Folder, HardmileError
 
-from .config import PlannerConfig
+from .config import PlannerConfig, TrafficConfig, TrainConfig
 
 PLANNERS = {
     "constant_velocity": "hardmile.engine.planners:ConstantVelocity",
     "pdm_closed": "hardmile.engine.planners:PdmClosed",
 }
-TRAFFIC = {"rules": "hardmile.engine.traffic:RuleTraffic"}
+_FLOW = "hardmile.engine.traffic.flow"
+TRAFFIC = {"rules": "hardmile.engine.traffic:RuleTraffic", "behavior_flow": f"{_FLOW}:BehaviorFlow"}
 RENDERERS = {"layout": "hardmile.engine.rendering:LayoutRenderer"}
 
 
@@ -59,3 +62,56 @@ def _build_planner(planner: type, args: dict[str, Any], seed: int) -> CheckedPla
             f"planner {planner.__name__} did not start ({type(error).__name__}: {error})"
         ) from error
     return CheckedPlanner(built)
+
+
+def resident_traffic(config: TrafficConfig) -> tuple[Resident[TrafficModel], str | None]:
+    """The model, and the digest of its weights. A bad file shows here, before any work."""
+    model = built_in("traffic model", config.name, TRAFFIC)
+    if config.name == "rules":
+        return Resident(model), None
+    weights = config.weights and _absolute(config.weights)
+    digest = model(weights).digest
+    return Resident(partial(_build_traffic, model, weights, "cuda" if config.gpus else "cpu", digest)), digest
+
+
+def _build_traffic(model: type, weights: str | None, device: str, digest: str) -> TrafficModel:
+    import torch
+
+    torch.set_num_threads(1)  # a planner in this worker may have raised it
+    built = model(weights, device)
+    if built.digest != digest:
+        raise HardmileError(f"{weights or 'the bundled weights'} changed while the job ran; restore the file")
+    return built
+
+
+def training_recipe(config: TrainConfig) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """A function from `rank` and `logs` to a Recipe, and all else that decides the weights."""
+    presets = pkgutil.resolve_name(f"{_FLOW}.presets:PRESETS")
+    if config.preset not in presets:
+        raise HardmileError(f"unknown preset {config.preset!r}; use one of {', '.join(presets)}")
+    preset = presets[config.preset]
+    start = _start_weights(config.start or ("bundled" if config.logs else "scratch"))
+    build = partial(
+        pkgutil.resolve_name(f"{_FLOW}.recipe:FlowRecipe"),
+        preset=preset,
+        seed=config.seed,
+        drills=pkgutil.resolve_name("hardmile.engine.town:make_drill"),
+        start=start,
+        steps=config.steps,
+    )
+    return build, {
+        "preset": config.preset,
+        "preset_values": hashlib.sha256(repr(preset).encode()).hexdigest()[:16],
+        "start": pkgutil.resolve_name(TRAFFIC[config.model])(start).digest if start else "scratch",
+    }
+
+
+def _start_weights(start: str) -> str | None:
+    if start == "scratch":
+        return None
+    return str(pkgutil.resolve_name(f"{_FLOW}:BUNDLED_WEIGHTS")) if start == "bundled" else _absolute(start)
+
+
+def _absolute(location: str) -> str:
+    """Workers may have another working folder."""
+    return location if "://" in location else Folder.at(location).path

@@ -2,13 +2,17 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Self
 
 from rich import progress
 from rich.console import Console
 
 from hardmile.engine.shards import UnitRecord
+
+if TYPE_CHECKING:  # it imports torch
+    from hardmile.engine.learning import Report
 
 _LINE_EVERY_S = 10.0
 
@@ -21,23 +25,19 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-class Progress:
+def shown_losses(losses: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4g}" for name, value in losses.items())
+
+
+class _Bar:
     """A bar on a terminal; in a log file, a line now and then."""
 
-    def __init__(self, job: str, units: int, earlier: Sequence[UnitRecord]) -> None:
-        self.job, self.units, self.done = job, units, 0
-        self.counts: Counter[str] = Counter()
-        for record in earlier:
-            self._count(record)
+    def __init__(self, text: str, total: int | None, *more: progress.ProgressColumn) -> None:
         self.last_line = time.monotonic()
         console = Console()
-        columns = (
-            progress.BarColumn(),
-            progress.TextColumn("{task.description}"),
-            progress.TimeRemainingColumn(),
-        )
+        columns = (progress.BarColumn(), progress.TextColumn("{task.description}"), *more)
         self.bar = progress.Progress(*columns, console=console, disable=not console.is_terminal)
-        self.task = self.bar.add_task(self._describe(), total=units)
+        self.task = self.bar.add_task(text, total=total)
 
     def __enter__(self) -> Self:
         self.bar.start()
@@ -47,15 +47,35 @@ class Progress:
         if not self.bar.disable:
             self.bar.stop()
 
+    def _show(self, text: str, done: int, total: int) -> None:
+        self.bar.update(self.task, completed=done, total=total, description=text)
+        if self.bar.disable and (done == total or time.monotonic() - self.last_line > _LINE_EVERY_S):
+            self.last_line = time.monotonic()
+            say(text)
+
+
+class TrainingProgress(_Bar):
+    def __init__(self) -> None:
+        super().__init__("starting", None)
+
+    def advance(self, report: "Report") -> None:
+        left = timedelta(seconds=round(report.seconds / report.step * (report.steps - report.step)))
+        text = f"step {report.step:,} of {report.steps:,}, {left} left; {shown_losses(report.losses)}"
+        self._show(text, report.step, report.steps)
+
+
+class Progress(_Bar):
+    def __init__(self, job: str, units: int, earlier: Sequence[UnitRecord]) -> None:
+        self.job, self.units, self.done = job, units, 0
+        self.counts: Counter[str] = Counter()
+        for record in earlier:
+            self._count(record)
+        super().__init__(self._describe(), units, progress.TimeRemainingColumn())
+
     def advance(self, record: UnitRecord) -> None:
         self.done += 1
         self._count(record)
-        self.bar.update(self.task, advance=1, description=self._describe())
-        if self.bar.disable and (
-            self.done == self.units or time.monotonic() - self.last_line > _LINE_EVERY_S
-        ):
-            self.last_line = time.monotonic()
-            say(self._describe())
+        self._show(self._describe(), self.done, self.units)
 
     def _count(self, record: UnitRecord) -> None:
         self.counts.update(failures=record.failure_kinds.total(), samples=record.counts["samples"])

@@ -1,7 +1,7 @@
 """Whether a job may write into `out=`: it must be new, or a run of the same job with the same inputs."""
 
 import fcntl
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -11,87 +11,124 @@ from typing import Any
 
 from hardmile.engine.logs import LogEntry
 from hardmile.engine.shards import RunFolder, UnitRecord
-from hardmile.engine.storage import HardmileError
+from hardmile.engine.storage import Folder, HardmileError
 
-from .config import IngestConfig, flatten
+from .config import JobConfig, flatten
 
 _RUN_FORMAT = 1
-_LIBRARIES = ("hardmile", "numpy", "numba", "pyarrow", "ray")
+_LIBRARIES = ("hardmile", "numpy", "numba", "pyarrow", "ray", "torch")
 
 
 @contextmanager
-def claimed(run: RunFolder, config: IngestConfig, identity: Mapping[str, Any]) -> Iterator[list[UnitRecord]]:
+def claimed(run: RunFolder, config: JobConfig, identity: Mapping[str, Any]) -> Iterator[list[UnitRecord]]:
     """Holds `out=` for this job, and gives its committed Units.
 
     `identity` is everything, other than the logs, that decides the rows.
     """
-    root = run.root
-    manifest = {
-        "format": _RUN_FORMAT,
-        "job": run.job,
-        "config": asdict(config),
-        "identity": dict(flatten({"hardmile": version("hardmile"), **identity})),
-        "versions": {library: version(library) for library in _LIBRARIES},
-    }
-    with _only_writer(run):
-        if root.has("run.json"):
-            records = _resume(run, root.read_json("run.json"), manifest)
-        else:
-            ours = {"pending", "summary.json", "report.html", *(table.name for table in run.tables)}
-            if taken := sorted(ours.intersection(root.names())):
-                raise HardmileError(f"{root} holds {taken[0]} but is not a Hardmile run; choose another out=")
-            records = []
-        root.write_json("run.json", manifest)
+    manifest = _manifest(run.job, config, identity)
+    with _only_writer(run.root):
+        ours = {"pending", "summary.json", "report.html", *(table.name for table in run.tables)}
+        stored = _stored(run.root, run.job, ours)
+        records = _resume(run, stored, manifest) if stored else []
+        run.root.write_json("run.json", manifest)
         yield records
 
 
 @contextmanager
-def _only_writer(run: RunFolder) -> Iterator[None]:
+def claimed_for_training(
+    root: Folder, config: JobConfig, identity: Mapping[str, Any], files: Set[str]
+) -> Iterator[None]:
+    """Holds `out=` for a training run. One that has written none of its `files` may change its settings."""
+    manifest = _manifest("train", config, identity)
+    with _only_writer(root):
+        stored = _stored(root, "train", files)
+        if stored and files & set(root.names()) and (refusal := _refusal(root, stored, manifest)):
+            raise refusal
+        root.remove_partials()
+        root.write_json("run.json", manifest)
+        yield
+
+
+def _manifest(job: str, config: JobConfig, identity: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "format": _RUN_FORMAT,
+        "job": job,
+        "config": asdict(config),
+        "identity": dict(flatten({"hardmile": version("hardmile"), **identity})),
+        "versions": {library: version(library) for library in _LIBRARIES},
+    }
+
+
+@contextmanager
+def _only_writer(root: Folder) -> Iterator[None]:
     """The system frees the lock when its holder dies, so a killed job never blocks its restart."""
-    if not run.root.is_local:
+    if not root.is_local:
         yield
         return
-    if Path(run.root.path).is_file():
-        raise HardmileError(f"{run.root} is a file; out= needs a folder")
-    Path(run.root.path).mkdir(parents=True, exist_ok=True)
-    with Path(run.root.path, ".lock").open("a") as lock:
+    if Path(root.path).is_file():
+        raise HardmileError(f"{root} is a file; out= needs a folder")
+    Path(root.path).mkdir(parents=True, exist_ok=True)
+    with Path(root.path, ".lock").open("a") as lock:
         try:
             fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
             raise HardmileError(
-                f"another job is writing to {run.root}; wait for it, or choose another out="
+                f"another job is writing to {root}; wait for it, or choose another out="
             ) from None
         yield
 
 
-def _resume(run: RunFolder, stored: Any, manifest: Mapping[str, Any]) -> list[UnitRecord]:
+def _stored(root: Folder, job: str, ours: Set[str]) -> dict[str, Any] | None:
+    """The manifest of an earlier run of this job, or None where the folder is free."""
+    if not root.has("run.json"):
+        if taken := sorted(ours & set(root.names())):
+            raise HardmileError(f"{root} holds {taken[0]} but is not a Hardmile run; choose another out=")
+        return None
+    stored = root.read_json("run.json")
     if not isinstance(stored, dict) or "identity" not in stored:
-        raise HardmileError(f"{run.root / 'run.json'} is not Hardmile's; choose another out=")
-    if stored["job"] != run.job:
-        raise HardmileError(
-            f"{run.root} holds a run of `{stored['job']}`, not `{run.job}`; choose another out="
-        )
+        raise HardmileError(f"{root / 'run.json'} is not Hardmile's; choose another out=")
+    if stored["job"] != job:
+        raise HardmileError(f"{root} holds a run of `{stored['job']}`, not `{job}`; choose another out=")
+    return stored
+
+
+def _refusal(root: Folder, stored: Mapping[str, Any], manifest: Mapping[str, Any]) -> HardmileError | None:
     before, now = stored["identity"], manifest["identity"]
+    changed = [key for key in sorted(before.keys() | now.keys()) if before.get(key) != now.get(key)]
+    if not changed:
+        return None
     differences = [
-        f"{key} was {before.get(key, 'not set')} and is now {now.get(key, 'not set')}"
-        for key in sorted(before.keys() | now.keys())
-        if before.get(key) != now.get(key)
+        f"{key} was {before.get(key, 'not set')} and is now {now.get(key, 'not set')}" for key in changed[:3]
     ]
+    more = f" (and {len(changed) - 3} more)" if len(changed) > 3 else ""
+    # Spelled out, since after a change of default the user never typed the old value.
+    given = {key.removesuffix(".name"): value for key, value in flatten(stored["config"])}
+    old = ((key.removesuffix(".name"), before[key]) for key in changed if before.get(key) is not None)
+    words = " ".join(f"{key}={value}" for key, value in old if given.get(key) == value)
+    return HardmileError(
+        f"{root} was made with other settings: {'; '.join(differences)}{more}. "
+        f"Restore them to resume{f' (pass {words})' if words else ''}, or choose another out="
+    )
+
+
+def _resume(run: RunFolder, stored: Mapping[str, Any], manifest: Mapping[str, Any]) -> list[UnitRecord]:
+    refusal = _refusal(run.root, stored, manifest)
     # A run that has only errors to lose starts over, so a mended planner or edit file can use its folder.
     records = run.recover()
     made = sum(record.counts["windows_planned" if run.job == "mine" else "samples"] for record in records)
     planned = any(record.counts["windows_planned"] for record in records)
     erred = any(record.rejected["planner_error"] for record in records)
-    if (differences and not made and run.job != "ingest") or (erred and not planned):
+    if (refusal and not made and run.job != "ingest") or (erred and not planned):
         run.clear()
         return run.recover()
-    if differences:
-        more = f" (and {len(differences) - 3} more)" if len(differences) > 3 else ""
-        raise HardmileError(
-            f"{run.root} was made with other settings: {'; '.join(differences[:3])}{more}. "
-            "Restore them to resume, or choose another out="
-        )
+    if refusal:
+        raise refusal
     return records
+
+
+def fingerprints(entries: Sequence[LogEntry]) -> list[str]:
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(lambda entry: entry.fingerprint(), entries))
 
 
 def mended_scenes(run: RunFolder, entries: Sequence[LogEntry], records: Sequence[UnitRecord]) -> set[str]:
@@ -99,11 +136,9 @@ def mended_scenes(run: RunFolder, entries: Sequence[LogEntry], records: Sequence
     latest = {record.scene: record for record in records}
     used = {record.scene for record in records if not record.skipped}
     known = [entry for entry in entries if entry.scene_id in latest]
-    with ThreadPoolExecutor(8) as pool:
-        fingerprints = list(pool.map(lambda entry: entry.fingerprint(), known))
     changed = [
         entry
-        for entry, now in zip(known, fingerprints, strict=True)
+        for entry, now in zip(known, fingerprints(known), strict=True)
         if now != latest[entry.scene_id].fingerprint
     ]
     for entry in changed:

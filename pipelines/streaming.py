@@ -1,20 +1,16 @@
 """The Ray Data plan: Units stream through pools of resident actors."""
 
 import logging
-import os
 import pickle
-import sys
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from hardmile.actors.embedded_ray import worker_environment
 from hardmile.actors.stages import Resources, Stage
 from hardmile.actors.worker import Faulted, Finished, Worker
 from hardmile.engine.editing.unit import Unit
 from hardmile.engine.shards import RunFolder
 from hardmile.engine.storage import HardmileError
-
-# The last bits of a matrix product depend on the number of threads.
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 def stream(
@@ -49,7 +45,7 @@ def stream(
             compute=ray.data.ActorPoolStrategy(size=size),
             num_cpus=int(need.cpus * share * 100) / 100,
             num_gpus=need.gpus,
-            runtime_env={"env_vars": {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), **_ONE_THREAD}},
+            runtime_env={"env_vars": worker_environment()},
         )
     for batch in plan.iter_batches(batch_size=None, prefetch_batches=0):
         yield from map(pickle.loads, batch["unit"])
@@ -62,6 +58,7 @@ def _pool_sizes(
     if needed > present:
         names = " and ".join(stage.name for need, group in groups if need.gpus for stage in group)
         raise HardmileError(
-            f"{names} need {needed:g} GPUs in all and there are {present:g}; lower planner.gpus"
+            f"{names} need {needed:g} GPUs in all and there are {present:g}; "
+            "lower planner.gpus or traffic.gpus"
         )
     return [min(most, int(present / needed)) if need.gpus else most for need, _ in groups]

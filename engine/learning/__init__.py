@@ -1,11 +1,12 @@
 """One plain torch training loop, its checkpoints, and weights files. docs/training.md describes them."""
 
-from .checkpoints import Checkpoint, Report, load_checkpoint, save_checkpoint
+from .checkpoints import CHECKPOINT_FILE, Checkpoint, Report, load_checkpoint, save_checkpoint
 from .loop import Recipe, train
 from .rank import Rank
 from .weights import WEIGHTS_FILE, Weights, load_weights, save_weights, weights_digest
 
 __all__ = [
+    "CHECKPOINT_FILE",
     "WEIGHTS_FILE",
     "Checkpoint",
     "Rank",
