@@ -28,12 +28,12 @@ def footprints(tracks):
     return shapes
 
 
-def overlaps(scene):
-    """The first step at which each pair touches. Pedestrians may brush past each other."""
+def overlaps(scene, walkers_too=False):
+    """The first step at which each pair touches. By default, pedestrians may brush past each other."""
     tracks, shapes, found = scene.tracks, footprints(scene.tracks), {}
     for step in range(0, tracks.steps, 2):
         for a, b in shapely.STRtree(shapes[:, step]).query(shapes[:, step], "intersects").T:
-            if a < b and not (tracks.categories[[a, b]] == Category.PEDESTRIAN).all():
+            if a < b and (walkers_too or not (tracks.categories[[a, b]] == Category.PEDESTRIAN).all()):
                 found.setdefault((tracks.ids[a], tracks.ids[b]), step)
     return found
 

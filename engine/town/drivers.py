@@ -99,7 +99,7 @@ class Drivers:
         s = min(max(-back_m, 0.0), lanes.lengths_m[lane] - EGO_LENGTH_M)
         return self._driver(name, lane, s, 0.0)
 
-    def _fill_lanes(self) -> None:
+    def _fill_lanes(self, share: float = 1.0) -> None:
         """Most of the traffic is on its way to the main feature."""
         lanes, rng = self._lanes, self._rng
         inbound = {
@@ -111,7 +111,7 @@ class Drivers:
             seconds = math.dist(path[0, :2], self._town.center) / lanes.map.speed_limits_mps[lane]
             weights[lane] *= 0.0 if merges or not lanes.predecessors[lane] else math.exp(-seconds / 25)
             weights[lane] *= 1.0 if lane in inbound else 0.45
-        count = int(np.clip(weights.sum() / rng.uniform(16.0, 40.0), 8, 44))
+        count = int(share * np.clip(weights.sum() / rng.uniform(16.0, 40.0), 8, 44))
         for lane in rng.choice(len(weights), count, p=weights / weights.sum()).tolist():
             s = rng.uniform(0.0, lanes.lengths_m[lane])
             self._admit(self._driver(f"driver-{len(self.all)}", lane, s, 0.0))

@@ -74,7 +74,7 @@ def boulevard(rng: np.random.Generator) -> Network:
     main = avenue(rng, parking_chance=0.5)
     main = replace(main, median_m=rng.uniform(4.5, 8.0) if main.forward < 3 else rng.uniform(1.5, 5.0))
     side = (street, street, avenue)[rng.integers(3)](rng)
-    control = (Control.LIGHTS, Control.MINOR_STOP, Control.MINOR_YIELD)[rng.integers(3)]
+    control = (Control.LIGHTS, Control.MINOR_STOP, Control.MINOR_YIELD)[rng.choice(3, p=[0.25, 0.35, 0.4])]
     sides = ((side, side), (side, side), (side, None), (None, side))[rng.integers(4)]
     return _main_road(rng, replace(main, raised_median=True), [Crossing(control, *sides)])
 

@@ -29,15 +29,16 @@ class DrillDrivers(Drivers):
         self._pace = min(rng.uniform(0.6, 1.4), 1.0)
         super().__init__(rng, town, lanes)
 
-    def _fill_lanes(self) -> None:
+    def _fill_lanes(self, share: float = 1.0) -> None:
         lanes, rng = self._lanes, self._rng
-        for arrives_s in np.array([1.0, 5.0, 9.0]) + rng.uniform(-2.0, 2.0):
+        for arrives_s in np.array([1.5, 8.0]) + rng.uniform(-1.5, 2.0):
             for last in self._town.approaches:
                 u_turn = any(abs(lanes.turns_rad[way]) >= U_TURN_RAD for way in lanes.successors[last])
-                if rng.random() < (0.6 if u_turn else min(2.0 / len(self._town.approaches), 0.6)):
+                if rng.random() < (0.75 if u_turn else min(2.0 / len(self._town.approaches), 0.6)):
                     name = f"driver-{len(self.all)}"
                     self._admit(self._arriving(name, last, arrives_s + rng.uniform(-0.7, 0.7)))
-        super()._fill_lanes()
+        # In the town's full traffic, so many events would jam every junction.
+        super()._fill_lanes(share * rng.uniform(0.3, 0.9))
 
     def _driver(self, name: str, lane: int, s: float, enters_s: float) -> Driver:
         driver, rng = super()._driver(name, lane, s, enters_s), self._rng
@@ -105,7 +106,7 @@ def off_lane_traffic(
             cast += setting_off(member, spawn) + [replace(wait, agent=member) for wait in waits]
     for number, pose in enumerate(roadside(rng, town, rng.integers(0, 3), 4.0, 20.0)):
         pose[2] += rng.normal(0.0, 0.3) + math.pi * rng.integers(2)
-        if not town.map.on_road(np.array([shift_forward(pose, m) for m in range(-4, 80, 4)])).any():
+        if not town.map.on_road(np.array([shift_forward(pose, m) for m in range(-4, 110, 3)])).any():
             cast += setting_off(
                 f"stray-{number}", body(Category.VEHICLE, pose, car_size(rng), rng.uniform(1, 4))
             )

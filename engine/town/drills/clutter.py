@@ -85,7 +85,7 @@ def _car_parks(rng: np.random.Generator, town: Town) -> list[Spawn]:
 def _bystanders(rng: np.random.Generator, town: Town) -> list[Spawn]:
     """People who stand alone or together, and street furniture."""
     spawns = []
-    for spot in roadside(rng, town, rng.integers(0, 22), -1.5, 3.0):
+    for spot in roadside(rng, town, rng.integers(0, 26), -1.5, 3.0):
         category = Category.PEDESTRIAN if rng.random() < 0.4 else STATIC[rng.choice([0, 1, 2, 3, 3, 3])]
         for number in range(rng.choice([1, 1, 2, 3])):
             pose = beside(spot, rng.normal(0.0, 0.4), rng.uniform(-math.pi, math.pi), 1.3 * number)

@@ -17,6 +17,7 @@ from .survey import rival, survey
 _TICK_STEPS = 4
 _FIRST_EVENT_STEP = 16
 _LONGEST_TURNING_M = 6.0  # trucks and buses do not fit round the town's corners
+_LONGEST_NOTICE_M = 100.0
 _TAILGATING_SHARE = 0.35
 
 
@@ -28,7 +29,7 @@ class Coach:
         self._zeal = rng.uniform(0.4, 1.6)
         self._lengths_m = self._agents["length_m"].copy()
         self._drives = np.isin(self._agents["category"], (Category.VEHICLE, Category.BICYCLE))
-        self._notice_m = rng.uniform(3.0, 100.0, count)
+        self._notice_m = rng.uniform(3.0, _LONGEST_NOTICE_M, count)
         self._decided_gate = np.full(count, -1)
         self._impatient = rng.random(count) < 0.7
         self._tailgates = (rng.random(count) < _TAILGATING_SHARE) & (self._lengths_m > 3.5)
@@ -46,8 +47,8 @@ class Coach:
 
     def run(self) -> None:
         traffic = self._traffic
-        while traffic.now < ROLLOUT_STEPS - 1:
-            traffic.step(min(_TICK_STEPS, ROLLOUT_STEPS - 1 - traffic.now), None)
+        for step in range(1, ROLLOUT_STEPS, _TICK_STEPS):
+            traffic.step(min(_TICK_STEPS, ROLLOUT_STEPS - step), None)
             survey(self._agents, traffic.routes, self._events.views)
             self._events.follow_up()
             self._vary_habits()
@@ -65,10 +66,15 @@ class Coach:
         closer_m = np.clip(0.6 * (agents["speed"] - 3.0), 0.0, 3.2) * self._tailgates
         agents["length_m"] = self._lengths_m - closer_m * ~agents["in_junction"]
 
+    def _undecided(self) -> np.ndarray:
+        """Who may yet turn at the junction ahead."""
+        views = self._events.views
+        ahead = (views["gate_m"] < _LONGEST_NOTICE_M) & (views["gate_lane"] != self._decided_gate)
+        return ahead & (self._lengths_m < _LONGEST_TURNING_M) & self._agents["driven"]
+
     def _choose_ways(self) -> None:
         views = self._events.views
-        due = (views["gate_m"] < self._notice_m) & (views["gate_lane"] != self._decided_gate)
-        due &= self._events.may_steer() & (self._lengths_m < _LONGEST_TURNING_M) & self._agents["driven"]
+        due = self._undecided() & (views["gate_m"] < self._notice_m) & self._events.may_steer()
         for agent in np.flatnonzero(due).tolist():
             if self._events.choose_way(agent):
                 self._decided_gate[agent] = views["gate_lane"][agent]
@@ -78,17 +84,19 @@ class Coach:
         speed, idle = agents["speed"], events.may_steer() & events.may_pace()
         driving = idle & self._drives & agents["driven"] & (views["left_m"] > 25.0 + 4.0 * speed)
         clear = driving & ~agents["in_junction"] & (views["gate_m"] > 10.0 + 3.0 * speed)
+        clear &= events.may_shift()
         followed = views["follower_gap_m"] < 5.0 + 1.5 * speed
+        tailgated = views["follower_gap_m"] < 1.05 * speed
         cuts_in = np.minimum(views["left_gap_m"], views["right_gap_m"]) < 4.0 + 1.2 * speed
         stuck = (views["lead_mps"] < 0.6 * agents["cruise_mps"]) & (views["lead_gap_m"] > 3.0)
         stuck &= (views["lead_gap_m"] < 12.0 + 2.5 * speed) & self._impatient & (views["gate_m"] > 45.0)
         # Tries a second, in the order of `_moves`.
         rates = np.array(
             [
-                clear * (0.010 + 0.07 * cuts_in + 0.3 * stuck),
-                clear * (0.008 + 0.4 * stuck) * (speed < 17.0),
-                driving * (speed > 2.5) * (0.003 + 0.025 * followed),
-                driving * (0.004 + 0.008 * followed),
+                clear * (0.010 + 0.1 * cuts_in + 0.3 * stuck),
+                clear * (0.016 + 0.5 * stuck) * (speed < 17.0),
+                driving * (speed > 2.5) * (0.004 + 0.03 * followed + 0.12 * tailgated),
+                driving * (0.006 + 0.014 * followed),
                 driving * (0.006 + 0.02 * (speed < 0.6 * agents["cruise_mps"]) * ~agents["held"]),
                 driving * 0.005,
             ]
@@ -110,11 +118,14 @@ class Coach:
         """Fixes the order of about half of the pairs that arrive together, whoever has priority."""
         traffic, agents, rng = self._traffic, self._agents, self._rng
         free = self._events.may_pace()
-        looking = free & self._drives & agents["driven"] & (rng.random(len(agents)) < 0.3)
+        looking = free & self._drives & agents["driven"] & (rng.random(len(agents)) < 0.5)
         for agent in np.flatnonzero(looking).tolist():
             other, meets_s = rival(agents, traffic.routes, agent, traffic.has_lights)
             pair = frozenset((agent, other))
             if other < 0 or pair in self._rivals_met:
+                continue
+            if self._undecided()[[agent, other]].any():
+                self._notice_m[[agent, other]] = _LONGEST_NOTICE_M  # a turn may yet part their paths
                 continue
             self._rivals_met.add(pair)
             if rng.random() < 0.55 and free[other]:

@@ -16,6 +16,7 @@ _LANE_CHANGES = (MetaAction.LANE_CHANGE_LEFT, MetaAction.LANE_CHANGE_RIGHT)
 _BYPASSES = (MetaAction.BYPASS_LEFT, MetaAction.BYPASS_RIGHT)
 _TURNS = (MetaAction.TURN_LEFT, MetaAction.TURN_RIGHT)
 _U_TURNS = (MetaAction.U_TURN_LEFT, MetaAction.U_TURN_RIGHT)
+_SETTLING_STEPS = 50
 _U_TURN_NOTICE_M = 48.0  # asked any earlier, the model turns round in mid-block
 
 
@@ -25,14 +26,19 @@ class Events:
     def __init__(self, rng: np.random.Generator, traffic: LiveTraffic, lanes: LaneGraph) -> None:
         self._rng, self._traffic, self._lanes, self._agents = rng, traffic, lanes, traffic.agents
         self._turns_rad = np.array(lanes.turns_rad)
-        self.views = np.zeros(len(self._agents), VIEW)
+        self.views: np.ndarray = np.zeros(len(self._agents), VIEW)
         self._steers_until = self._agents["stand_until"].copy()
         self._paces_until = self._agents["stand_until"].copy()
+        self._shifted_until = np.full(len(self._agents), -_SETTLING_STEPS)
         self._under_way: dict[int, tuple[int, float]] = {}  # its constraint, and the arc length that ends it
         self._sequels: list[tuple[int, int, Callable[[int], object]]] = []  # step, agent, event
 
     def may_steer(self) -> np.ndarray:
         return self._agents["present"] & (self._steers_until < self._traffic.now)
+
+    def may_shift(self) -> np.ndarray:
+        """A lane change soon after another would read as a bypass."""
+        return self._shifted_until + _SETTLING_STEPS < self._traffic.now
 
     def may_pace(self) -> np.ndarray:
         return self._agents["present"] & (self._paces_until < self._traffic.now)
@@ -63,7 +69,7 @@ class Events:
         if not ways or (u_turns.any() and view["gate_m"] > _U_TURN_NOTICE_M):
             return not ways
         in_time = self._agents["speed"][agent] ** 2 < 6.0 * view["gate_m"] + 10.0
-        odds = np.where(u_turns, 2.0 * in_time + 1e-9, np.where(abs(turns_rad) > TURN_RAD, 1.0, 1.3))
+        odds = np.where(u_turns, 3.0 * in_time + 1e-9, np.where(abs(turns_rad) > TURN_RAD, 1.0, 1.3))
         turn_rad = turns_rad[rng.choice(len(ways), p=odds / odds.sum())]
         if abs(turn_rad) <= TURN_RAD:
             if rng.random() < 0.15:
@@ -79,7 +85,7 @@ class Events:
             bend_rad = np.sign(turn_rad) * self._turns_rad[route[:, LANE].astype(int)]
             turning = np.append((route[:, IN_JUNCTION] > 0) & (bend_rad > TURN_RAD), False)
             end = turning.argmax() + turning[turning.argmax() :].argmin()
-            self._under_way[agent] = number, route[max(end - 1, 0), ARC]
+            self._under_way[agent] = number, float(route[max(end - 1, 0), ARC])
             if u_turns.any() and rng.random() < 0.5:
                 # It kept to its lane until now, as it would have done had it been asked earlier.
                 self._traffic.widen(number, int(max(free_from, now - rng.integers(50))), now)
@@ -98,7 +104,8 @@ class Events:
                 return
 
     def bypass(self, agent: int) -> None:
-        span_s, first = self._rng.uniform(5.0, 9.0), int(self._rng.integers(2))
+        # There is less often room on the right, so it is mostly tried first.
+        span_s, first = self._rng.uniform(5.0, 9.0), int(self._rng.random() < 0.75)
         if not self._shift(agent, _BYPASSES[first], span_s):
             self._shift(agent, _BYPASSES[1 - first], span_s)
 
@@ -164,6 +171,7 @@ class Events:
 
     def _shift(self, agent: int, action: MetaAction, span_s: float) -> bool:
         if accepted := self._act(agent, action, span_s):
+            self._shifted_until[agent] = self._steers_until[agent]
             end_m = 0.85 * self._agents["cuts_in_to_m"][agent]
             self._under_way[agent] = len(self._traffic.accepted) - 1, end_m
         return accepted

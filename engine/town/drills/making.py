@@ -22,11 +22,11 @@ from .tracker import observed
 from .wander import wandering
 
 _LAYOUT_SHARES = {
-    layouts.boulevard: 0.30,
+    layouts.boulevard: 0.33,
     layouts.signalled_crossroads: 0.14,
-    layouts.stop_crossroads: 0.13,
+    layouts.stop_crossroads: 0.12,
     layouts.priority_t_junction: 0.11,
-    layouts.city_blocks: 0.14,
+    layouts.city_blocks: 0.12,
     layouts.winding_street: 0.06,
     layouts.lane_drop: 0.06,
     layouts.highway_ramps: 0.03,
@@ -54,10 +54,10 @@ def make_drill(seed: int, index: int) -> tuple[Scene, tuple[Constraint, ...]]:
     rows = kerb_rows(rng, town, lanes, tracks)
     tracks = without_contacts(wandering(rng, tracks, rows))
     tracks = with_clutter(rng, town, tracks, rows)
+    scene = flawed(rng, town, replace(start, tracks=tracks, lights=lights.during(WARM_UP_STEPS, LOG_STEPS)))
     severity = rng.random() if rng.random() < _TRACKED_SHARE else None
-    tracks, constraints = observed(rng, tracks, [_after_warm_up(c) for c in traffic.accepted], severity)
-    road_map, lights = flawed(rng, town, lights.during(WARM_UP_STEPS, LOG_STEPS), tracks.poses[0])
-    return replace(start, tracks=tracks, map=road_map, lights=lights), constraints
+    tracks, constraints = observed(rng, scene.tracks, [_after_warm_up(c) for c in traffic.accepted], severity)
+    return replace(scene, tracks=tracks), constraints
 
 
 def _after_warm_up(asked: Constraint) -> Constraint:

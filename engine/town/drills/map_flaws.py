@@ -7,31 +7,35 @@ import numpy as np
 from hardmile.engine.scene.lane_graph import LEFT, RIGHT
 from hardmile.engine.scene.polylines import Polylines
 from hardmile.engine.scene.road_map import Lights, RoadMap
+from hardmile.engine.scene.scene import Scene
 from hardmile.engine.town.network import Town
 
 _WIDENED_SHARE = 0.5
-_CROPPED_SHARE = 0.35
+_CROPPED_SHARE = 0.3
 _PATCHY_SHARE = 0.15
 _UNSIGNED_SHARE = 0.6
+_PAST_THE_CROP_M = 50.0
 _WHOLE_MAP_M = 1e4
 
 
-def flawed(rng: np.random.Generator, town: Town, lights: Lights, ego: np.ndarray) -> tuple[RoadMap, Lights]:
-    """The map and lights of a drill whose ego drives through poses (T, 3)."""
-    road = town.map
+def flawed(rng: np.random.Generator, town: Town, scene: Scene) -> Scene:
+    """Where the map is cropped, tracks run on for a little way past its lanes."""
+    road, tracks, ego = scene.map, scene.tracks, scene.tracks.poses[scene.ego]
     if rng.random() < _WIDENED_SHARE:
         road = _widened(road, LEFT if town.left_hand else RIGHT, rng.uniform(0.8, 2.4))
     if rng.random() < _PATCHY_SHARE:
         road = _banished(road, rng.random(len(road.lane_ids)) < rng.uniform(0.02, 0.1))
     middle, radius_m = ego[:, :2].mean(axis=0), _WHOLE_MAP_M
     if rng.random() < _CROPPED_SHARE:
-        radius_m = np.hypot(*(ego[:, :2] - middle).T).max() + rng.uniform(25.0, 80.0)
+        radius_m = np.hypot(*(ego[:, :2] - middle).T).max() + rng.uniform(30.0, 90.0)
     road, new_index = road.around(middle, radius_m)
+    lights = scene.lights.renumbered(new_index)
+    in_reach = np.linalg.norm(tracks.poses[..., :2] - middle, axis=2) < radius_m + _PAST_THE_CROP_M
     if rng.random() < _UNSIGNED_SHARE:
         unknown_mps = np.full(len(road.lane_ids), np.nan)
         road = replace(road, signs=np.zeros_like(road.signs), speed_limits_mps=unknown_mps)
-        return road, Lights().during(0, len(ego))
-    return road, lights.renumbered(new_index)
+        lights = Lights().during(0, tracks.steps)
+    return replace(scene, tracks=replace(tracks, valid=tracks.valid & in_reach), map=road, lights=lights)
 
 
 def _widened(road: RoadMap, side: int, by_m: float) -> RoadMap:

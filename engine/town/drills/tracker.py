@@ -15,9 +15,9 @@ _LOOK_STEPS = 9  # between two decisions on one body
 _SHORTEST_STEPS = 8
 _SURE_M = 25.0  # a body that moves is never lost this near the ego
 _EVENT_M = 110.0
-_KEPT_EVENT_SHARE = 0.6
-_MOVING_VEHICLE_M, _PARKED_M, _SMALL_M = 82.0, 62.0, 42.0  # median ranges in plain view
-_OCCLUDED_SHARE = 0.62  # of those
+_KEPT_EVENT_SHARE = 0.7
+_MOVING_VEHICLE_M, _PARKED_M, _SMALL_M = 88.0, 64.0, 42.0  # median ranges in plain view
+_OCCLUDED_SHARE = 0.58  # of those
 
 
 def observed(
@@ -66,6 +66,8 @@ def _seen(
     )
     luck = rng.normal(0.0, 0.2 + 0.3 * severity, (count, tracks.steps // _LOOK_STEPS + 3))
     luck = 0.8 * luck[:, 1:] + 0.6 * luck[:, :-1] + rng.normal(0.0, 0.2, (count, 1))
+    luck[vehicle & ~moves] *= 0.65  # a parked car is the steadiest of targets
+    luck -= 1.0 * (rng.random(luck.shape) < 0.025 * severity)  # and anything may drop out at close range
     nearness = distance_m / range_m[:, None]
     seen = _look(
         tracks.poses,
