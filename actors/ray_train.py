@@ -69,7 +69,7 @@ class Gang:
                     use_gpu=self.on_gpus,
                     resources_per_worker={"CPU": self.cpus_each},
                 ),
-                run_config=ray.train.RunConfig(
+                run_config=ray.train.RunConfig(  # type: ignore[call-arg]  # mypy sees the old API
                     name="train",
                     storage_path=storage.path,
                     storage_filesystem=storage.filesystem,
@@ -96,11 +96,12 @@ class _OneMachineTrainer(TorchTrainer):
     """Without two watchdogs that print false alarms here. One of them needs the dashboard."""
 
     def _create_default_callbacks(self) -> list[Any]:
-        callbacks = super()._create_default_callbacks()
+        callbacks = super()._create_default_callbacks()  # type: ignore[misc]
         return [each for each in callbacks if type(each).__name__ != "PlacementGroupCleanerCallback"]
 
     def fit(self) -> Any:
-        with environment({"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}):
+        # Workers also keep this working folder, in which relative paths were given.
+        with environment({"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0", "RAY_CHDIR_TO_TRIAL_DIR": "0"}):
             return super().fit()
 
 
@@ -151,13 +152,14 @@ def _relay(on_progress: OnProgress) -> Iterator[Queue]:
     try:
         yield reports
     finally:
-        reports.actor.put.remote(None)  # not awaited, as Ray may be dead
+        actor: Any = reports.actor
+        actor.put.remote(None)  # not awaited, as Ray may be dead
         listener.join(timeout=5)
 
 
 def _ray_temp() -> tempfile.TemporaryDirectory[str]:
-    session = ray._private.worker._global_node.get_session_dir_path()
-    return tempfile.TemporaryDirectory(dir=session, ignore_cleanup_errors=True)
+    node: Any = ray._private.worker._global_node
+    return tempfile.TemporaryDirectory(dir=node.get_session_dir_path(), ignore_cleanup_errors=True)
 
 
 @contextmanager
