@@ -38,7 +38,7 @@ def staged_u_turns(scene: Scene, actions: Collection[MetaAction]) -> list[Case]:
 
 
 def _with_driver(scene: Scene, lane: int, step: int) -> Scene:
-    """The driver takes the place of the others on the approach, bar the ego."""
+    """The driver takes the place of the others on the approach, bar the ego. The lights stay as they are."""
     lanes, tracks, rng = scene.lanes, scene.tracks, keyed_rng("u-turn", scene.id, lane)
     speed, path = rng.uniform(*_SPEED_MPS), lanes.chain_path(lanes.extend_back([lane], _APPROACH_M))
     line_m = project(path, *lanes.paths[lane][0, :2])[0]
@@ -61,4 +61,5 @@ def _with_driver(scene: Scene, lane: int, step: int) -> Scene:
         np.concatenate([others.velocities, velocities[None]]),
         np.vstack([others.valid, valid]),
     )
-    return replace(scene, tracks=staged, ego=others.ids.index(tracks.ids[scene.ego]))
+    ego = others.ids.index(tracks.ids[scene.ego])
+    return replace(scene, tracks=staged, ego=ego, lights=scene.lights.during(0, step + 1))
