@@ -28,7 +28,7 @@ from .embedded_ray import environment, worker_environment
 
 OnProgress = Callable[[Report], None]
 
-_MOST_CPU_WORKERS = 8  # each adds to the batch, and holds its own copy of the data
+_MOST_CPU_WORKERS = 8  # each more has a smaller share of the batch, and the same gradients to average
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 

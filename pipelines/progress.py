@@ -57,11 +57,16 @@ class _Bar:
 class TrainingProgress(_Bar):
     def __init__(self) -> None:
         super().__init__("starting", None)
+        self.first: Report | None = None
 
     def advance(self, report: "Report") -> None:
-        left = timedelta(seconds=round(report.seconds / report.step * (report.steps - report.step)))
-        text = f"step {report.step:,} of {report.steps:,}, {left} left; {shown_losses(report.losses)}"
-        self._show(text, report.step, report.steps)
+        # The first steps also prepare data, so the rate is taken from there on.
+        first = self.first = self.first or report
+        text = f"step {report.step:,} of {report.steps:,}"
+        if report is not first:
+            step_s = (report.seconds - first.seconds) / (report.step - first.step)
+            text += f", {timedelta(seconds=round(step_s * (report.steps - report.step)))} left"
+        self._show(f"{text}; {shown_losses(report.losses)}", report.step, report.steps)
 
 
 class Progress(_Bar):

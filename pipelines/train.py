@@ -101,14 +101,14 @@ def _train(
 
 
 def _resumed(workers: int | None, out: Folder) -> tuple[int | None, float]:
-    """The number of workers, which a run keeps since each draws its own batch, and the time spent so far."""
+    """The number of workers, which a run keeps since each draws its own data, and the time spent so far."""
     checkpoint = load_checkpoint(out)
     if not checkpoint:
         return workers, 0.0
     if workers not in (None, checkpoint.ranks):
         raise HardmileError(
             f"{out} was made with other settings: cluster.workers was {checkpoint.ranks} and is now "
-            f"{workers}, which changes the batch. Leave it out to resume, or choose another out="
+            f"{workers}, which changes the batches. Leave it out to resume, or choose another out="
         )
     say(f"Resuming {out} after step {checkpoint.step:,}.")
     return checkpoint.ranks, checkpoint.history[-1].seconds

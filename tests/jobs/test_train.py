@@ -1,4 +1,4 @@
-"""The training job round a toy recipe, on two real ranks."""
+"""The training job on two real ranks, mostly round a toy recipe."""
 
 import json
 import shutil
@@ -11,7 +11,7 @@ from hardmile.engine.learning import load_checkpoint, load_weights
 from hardmile.engine.storage import Folder, HardmileError
 from hardmile.pipelines.config import TrainConfig
 from hardmile.pipelines.settings import resolve
-from hardmile.pipelines.train import run_training
+from hardmile.pipelines.train import run_training, train
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -74,3 +74,10 @@ def test_a_folder_with_other_weights_is_left_alone(tmp_path):
 def test_mistaken_settings(tmp_path, change, message):
     with pytest.raises(HardmileError, match=message):
         toy(out=tmp_path, **change)
+
+
+def test_tiny_behavior_flow_trains_from_scratch(tmp_path):
+    summary = train(model="behavior_flow", preset="tiny", out=tmp_path)
+    assert summary["weights_digest"] == load_weights(tmp_path, "behavior_flow", 1).digest
+    with pytest.raises(HardmileError, match="unknown preset 'huge'; use one of tiny"):
+        train(model="behavior_flow", preset="huge", out=tmp_path)
