@@ -7,10 +7,9 @@ import numpy as np
 from hardmile.engine.scene.constraints import Constraint, MetaAction, SpeedIntent
 from hardmile.engine.scene.conventions import EGO_LENGTH_M
 from hardmile.engine.scene.geometry import shift_forward
-from hardmile.engine.scene.lane_graph import LaneGraph
 from hardmile.engine.scene.paths import pose_beside, project
 from hardmile.engine.scene.tracks import Category
-from hardmile.engine.traffic.routes import TURN_RAD, U_TURN_RAD
+from hardmile.engine.traffic.routes import turn_action
 
 from .sketch import END_S, LANE_M, Constraints, Sketch, removal, standstill
 from .surroundings import FIRST_FRAME_S
@@ -199,8 +198,8 @@ def ego_other_way(draw: Sketch) -> Constraints:
     lanes, route = draw.around.scene.lanes, draw.around.route.lanes
     for lane in draw.around.starting_within(route[1:], 4.0 + 2.0 * draw.speed_mps):
         before = int(route[route.tolist().index(lane) - 1])
-        actions = {turn_action(lanes, other) for other in lanes.successors[before]} - {
-            turn_action(lanes, lane)
+        actions = {turn_action(lanes.turns_rad[other]) for other in lanes.successors[before]} - {
+            turn_action(lanes.turns_rad[lane])
         }
         if actions:
             action = sorted(actions)[draw.rng.integers(len(actions))]
@@ -217,7 +216,7 @@ def _crossing(draw: Sketch, order: SpeedIntent) -> Constraints:
     if not options:
         return None
     lane, along_m, ahead_m = options[draw.rng.integers(len(options))]
-    action = turn_action(lanes, lane)
+    action = turn_action(lanes.turns_rad[lane])
     speed_mps = draw.between(5.0, 10.0) if action is MetaAction.KEEP_STRAIGHT else draw.between(3.0, 5.0)
     arrival_s = min((ahead_m - EGO_LENGTH_M / 2) / max(draw.speed_mps, 1.0), 3.5) - draw.between(-0.2, 0.6)
     if order is SpeedIntent.YIELD_TO:
@@ -231,15 +230,6 @@ def _crossing(draw: Sketch, order: SpeedIntent) -> Constraints:
     steer = Constraint(enter.agent, FIRST_FRAME_S, END_S, action=action)
     queue = map(removal, around.in_the_way(path, s - 8.0, meeting_m + 4.0))
     return [*queue, enter, steer, draw.order(enter.agent, order)]
-
-
-def turn_action(lanes: LaneGraph, lane: int) -> MetaAction:
-    turn_rad = lanes.turns_rad[lane]
-    if abs(turn_rad) > U_TURN_RAD:
-        return MetaAction.U_TURN_LEFT if turn_rad > 0 else MetaAction.U_TURN_RIGHT
-    if abs(turn_rad) > TURN_RAD:
-        return MetaAction.TURN_LEFT if turn_rad > 0 else MetaAction.TURN_RIGHT
-    return MetaAction.KEEP_STRAIGHT
 
 
 def _band(side: int, near_m: float, far_m: float) -> tuple[float, float]:

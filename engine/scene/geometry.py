@@ -7,7 +7,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from .compiled import kernel
-from .conventions import REAR_AXLE_TO_CENTER_M
+from .conventions import REAR_AXLE_TO_CENTER_M, STEP_S
 
 
 @register_jitable
@@ -77,6 +77,17 @@ def box_separation(a: Box, b: Box) -> float:
         abs(dx * cos_b + dy * sin_b) - 0.5 * (b[3] + a[3] * cos + a[4] * sin),
         abs(dy * cos_b - dx * sin_b) - 0.5 * (b[4] + a[3] * sin + a[4] * cos),
     )
+
+
+@kernel
+def on_collision_course(a: Box, b: Box, vx: float, vy: float) -> bool:
+    """Whether a, moving at that velocity relative to b, all but touches it within 1.6 s."""
+    for step in range(0, 17, 2):
+        x, y = a[0] + vx * step * STEP_S, a[1] + vy * step * STEP_S
+        near = abs(b[0] - x) + abs(b[1] - y) < a[3] + b[3]
+        if near and box_separation((x, y, a[2], a[3], a[4]), b) < 0.1:
+            return True
+    return False
 
 
 @kernel

@@ -109,6 +109,11 @@ def _project_poses(path: np.ndarray, poses: np.ndarray) -> np.ndarray:
     return projected
 
 
+@kernel
+def pose_left_of(path: np.ndarray, s: float, left_m: float) -> tuple[float, float, float]:
+    x, y, heading = pose_on(path, s)
+    return x - left_m * math.sin(heading), y + left_m * math.cos(heading), wrap_angle(heading)
+
+
 def pose_beside(path: np.ndarray, s: float, left_m: float = 0.0) -> np.ndarray:
-    x, y, heading = pose_on(path, float(s))
-    return np.array([x - left_m * math.sin(heading), y + left_m * math.cos(heading), wrap_angle(heading)])
+    return np.array(pose_left_of(path, float(s), float(left_m)))

@@ -179,6 +179,13 @@ class Lights:
         known = np.minimum(np.arange(first_step, first_step + steps), self.states.shape[1] - 1)
         return type(self)(self.lanes, np.ascontiguousarray(self.states[:, known]))
 
+    def by_lane(self, lanes: int) -> np.ndarray:
+        """(T >= 1, lanes): the state of every lane of the map."""
+        states = np.zeros((max(self.states.shape[1], 1), lanes), np.uint8)
+        if len(self.lanes):
+            states[:, self.lanes] = self.states.T
+        return states
+
     def renumbered(self, new_index: np.ndarray) -> Self:
         """For a part of the map, given the lane indices that `RoadMap.around` returns."""
         kept = new_index[self.lanes] >= 0

@@ -12,7 +12,7 @@ from hardmile.engine.scene.lane_graph import LaneGraph
 from hardmile.engine.scene.tracks import Category
 
 from .driving import take_over
-from .manoeuvres import Impossible, Manoeuvres, Plan, walk
+from .manoeuvres import Manoeuvres, Plan, require_mobile
 from .right_of_way import ORDERED_SIGHT_M, shared_stretch
 from .routes import LANE, LIMIT_MPS, RouteTable, index_at
 from .state import has_route
@@ -69,8 +69,8 @@ class Director:
             in_time_mps2 = me["speed"] / max((until - self.now) * STEP_S - 0.5, STEP_S)
             me["stand_mps2"] = rate_mps2 or min(max(2.5, in_time_mps2), 5.0)
             return
-        self._require_mobile(agent)
-        plan = self._plan(agent, MetaAction(action), (until - self.now) * STEP_S)
+        require_mobile(self.agents["category"][agent])
+        plan = self._manoeuvres(agent).plan(MetaAction(action), (until - self.now) * STEP_S)
         own_mps = me["speed"] if me["at_logged_pace"] else me["cruise_mps"]
         self._adopt(agent, plan)
         if me["category"] == Category.PEDESTRIAN:
@@ -81,7 +81,7 @@ class Director:
             me["cruise_mps"] = max(own_mps, min(plan.least_mps, _FASTEST_MPS.get(me["category"], np.inf)))
 
     def brake(self, agent: int, until: int, rate_mps2: float | None) -> None:
-        self._require_mobile(agent)
+        require_mobile(self.agents["category"][agent])
         self._edit(agent)
         me = self.agents[agent]
         me["brake_until"], me["brake_mps2"] = until, rate_mps2 or 5.0
@@ -94,7 +94,7 @@ class Director:
 
     def prepare_to_pass(self, agent: int, other: int, goes_first: bool) -> bool:
         """Readies an agent to yield or to go first, and says whether the two paths meet."""
-        self._require_mobile(agent)
+        require_mobile(self.agents["category"][agent])
         me, it = self.agents[agent], self.agents[other]
         if goes_first and me["route_stop"] == me["route_first"]:
             self._set_free(agent)
@@ -107,26 +107,8 @@ class Director:
         self._edit(agent)
         return True
 
-    def _plan(self, agent: int, action: MetaAction, span_s: float) -> Plan:
-        if action == MetaAction.KEEP_STRAIGHT:
-            return self._straight_on(agent)
-        side = 1 if action.name.endswith("LEFT") else -1
-        u_turn = action in (MetaAction.U_TURN_LEFT, MetaAction.U_TURN_RIGHT)
-        turns = u_turn or action in (MetaAction.TURN_LEFT, MetaAction.TURN_RIGHT)
-        if self.agents["category"][agent] == Category.PEDESTRIAN:
-            if not turns:
-                raise Impossible("is a pedestrian, and has no lane to leave")
-            return walk(self.agents[agent], side * (math.pi if u_turn else math.pi / 2))
-        if turns:
-            return self._manoeuvres(agent).turn(side, u_turn, span_s)
-        if action in (MetaAction.BYPASS_LEFT, MetaAction.BYPASS_RIGHT):
-            return self._manoeuvres(agent).bypass(side, span_s)
-        return self._manoeuvres(agent).change_lane(side, span_s)
-
     def _straight_on(self, agent: int) -> Plan:
-        if self.agents["category"][agent] == Category.PEDESTRIAN:
-            return walk(self.agents[agent], 0.0)
-        return self._manoeuvres(agent).keep_straight()
+        return self._manoeuvres(agent).plan(MetaAction.KEEP_STRAIGHT, 0.0)
 
     def _manoeuvres(self, agent: int) -> Manoeuvres:
         return Manoeuvres(self.lanes, self.agents, agent, int(self._route_value(agent, LANE, -1)))
@@ -144,17 +126,13 @@ class Director:
         limit = self._route_value(agent, LIMIT_MPS, np.inf)
         return limit if limit < np.inf else DEFAULT_SPEED_LIMIT_MPS
 
-    def _require_mobile(self, agent: int) -> None:
-        if self.agents["category"][agent] > Category.BICYCLE:
-            raise Impossible("is a static object, and cannot move")
-
     def _edit(self, agent: int) -> None:
         self.agents["edited"][agent] = True
         take_over(self.agents, agent, self.routes.points, self.now)
 
     def _set_free(self, agent: int) -> None:
         """Lets an agent go faster than its log, on the same route."""
-        self._require_mobile(agent)
+        require_mobile(self.agents["category"][agent])
         me = self.agents[agent]
         if me["route_stop"] == me["route_first"]:
             self._adopt(agent, self._straight_on(agent))

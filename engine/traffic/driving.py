@@ -6,7 +6,7 @@ import numpy as np
 
 from hardmile.engine.scene.compiled import kernel
 from hardmile.engine.scene.conventions import STEP_S
-from hardmile.engine.scene.geometry import box_separation, wrap_angle
+from hardmile.engine.scene.geometry import on_collision_course, wrap_angle
 from hardmile.engine.scene.paths import pose_on
 from hardmile.engine.scene.road_map import Light, Sign
 
@@ -28,7 +28,6 @@ _SETTLING_M = 8.0
 _PACE_STEPS = 6
 _HURRIED_SHARE = 1.4
 _STOP_SIGN_STEPS = 5
-_INTRUDER_STEPS = 16
 
 
 @kernel
@@ -196,24 +195,16 @@ def _departs(me: Record, a: int, log: np.ndarray, now: int) -> bool:
 
 
 @kernel
-def _about_to_touch(me: Record, other: Record) -> bool:
-    vx, vy = me.vx - other.vx, me.vy - other.vy
-    for step in range(0, _INTRUDER_STEPS + 1, 2):
-        x, y = me.x + vx * step * STEP_S, me.y + vy * step * STEP_S
-        near = abs(other.x - x) + abs(other.y - y) < me.length_m + other.length_m
-        if near and box_separation((x, y, me.heading, me.length_m, me.width_m), box_of(other)) < 0.1:
-            return True
-    return False
-
-
-@kernel
 def _drop_intruders(agents: np.ndarray, departing: np.ndarray, log: np.ndarray, now: int) -> None:
     """A track that would begin in, or about to hit, an agent that has left its log does not begin."""
     for a in range(log.shape[1]):
         me = agents[a]
         if me.present and not (me.driven or me.pinned or log[now - 1, a].present):
             for b in departing:
-                if agents[b].present and _about_to_touch(me, agents[b]):
+                other = agents[b]
+                if other.present and on_collision_course(
+                    box_of(me), box_of(other), me.vx - other.vx, me.vy - other.vy
+                ):
                     me.present, me.gone = False, True
 
 

@@ -29,11 +29,8 @@ class LoggedTraffic:
         poses = np.ascontiguousarray(tracks.poses, np.float64)
         valid = np.ascontiguousarray(tracks.valid, bool)
         self.scene = scene
-        self.index = {name: agent for agent, name in enumerate(tracks.ids)}
         self.routes = RouteTable(scene.lanes, scene.lights)
-        self.lights = np.zeros((max(scene.lights.states.shape[1], 1), len(scene.map.lane_ids)), np.uint8)
-        if len(scene.lights.lanes):
-            self.lights[:, scene.lights.lanes] = scene.lights.states.T
+        self.lights = scene.lights.by_lane(len(scene.map.lane_ids))
 
         self.log = log = np.zeros((tracks.steps, len(tracks)), LOGGED)
         log["x"], log["y"], log["heading"] = poses.T

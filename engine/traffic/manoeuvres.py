@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from hardmile.engine.scene.compiled import kernel
+from hardmile.engine.scene.constraints import MetaAction
 from hardmile.engine.scene.conventions import DEFAULT_SPEED_LIMIT_MPS
 from hardmile.engine.scene.geometry import transform
 from hardmile.engine.scene.lane_graph import LEFT, RIGHT, LaneGraph
 from hardmile.engine.scene.paths import make_path, pose_beside, project, project_poses
+from hardmile.engine.scene.tracks import Category
 
 from .following import first_touch_m
 from .routes import LATERAL_MPS2, ROUTE_LENGTH_M, TURN_RAD, U_TURN_RAD, steer_onto, straight_path
@@ -30,6 +32,16 @@ class NotYet(Impossible):
     """It cannot start now, but may a moment later."""
 
 
+def may_retry(problem: Impossible, step: int, first: int, last: int) -> bool:
+    """What is only blocked for the moment is tried again through the first 60% of its span."""
+    return isinstance(problem, NotYet) and step <= first + 0.6 * (last - first)
+
+
+def require_mobile(category: int) -> None:
+    if category > Category.BICYCLE:
+        raise Impossible("is a static object, and cannot move")
+
+
 @dataclass(frozen=True)
 class Plan:
     path: np.ndarray
@@ -40,10 +52,15 @@ class Plan:
 
 
 class Manoeuvres:
-    """The plans open to one agent now. `side` is 1 for left and -1 for right."""
+    """The plans open to one agent now. `side` is 1 for left and -1 for right.
 
-    def __init__(self, lanes: LaneGraph, agents: np.ndarray, index: int, planned_lane: int) -> None:
-        self.lanes, self.agents, self.index = lanes, agents, index
+    With `turns_across`, a U-turn needs no lane of its own.
+    """
+
+    def __init__(
+        self, lanes: LaneGraph, agents: np.ndarray, index: int, planned_lane: int, turns_across: bool = True
+    ) -> None:
+        self.lanes, self.agents, self.index, self.turns_across = lanes, agents, index, turns_across
         self.me = me = agents[index]
         self.pose, self.speed = pose_of(me), float(me["speed"])
         self.here = lanes.lanes_at(self.pose)
@@ -54,6 +71,22 @@ class Manoeuvres:
     def limit_mps(self, lane: int) -> float:
         limit = float(self.lanes.map.speed_limits_mps[lane])
         return limit if limit > 0 else DEFAULT_SPEED_LIMIT_MPS
+
+    def plan(self, action: MetaAction, span_s: float) -> Plan:
+        """For any action but STATIONARY."""
+        on_foot = self.me["category"] == Category.PEDESTRIAN
+        if action == MetaAction.KEEP_STRAIGHT:
+            return _walk(self.me, 0.0) if on_foot else self.keep_straight()
+        side = 1 if action.name.endswith("LEFT") else -1
+        u_turn = action in (MetaAction.U_TURN_LEFT, MetaAction.U_TURN_RIGHT)
+        if u_turn or action in (MetaAction.TURN_LEFT, MetaAction.TURN_RIGHT):
+            angle_rad = side * (math.pi if u_turn else math.pi / 2)
+            return _walk(self.me, angle_rad) if on_foot else self.turn(side, u_turn, span_s)
+        if on_foot:
+            raise Impossible("is a pedestrian, and has no lane to leave")
+        if action in (MetaAction.BYPASS_LEFT, MetaAction.BYPASS_RIGHT):
+            return self.bypass(side, span_s)
+        return self.change_lane(side, span_s)
 
     def keep_straight(self) -> Plan:
         if not self.here:
@@ -207,6 +240,8 @@ class Manoeuvres:
 
     def _turn_across(self, side: int) -> Plan | None:
         """A half circle into an opposite lane, at the first place where the road is wide enough."""
+        if not self.turns_across:
+            return None
         ahead = self._along([self._lane()])
         braking_m = max(self.speed**2 - LATERAL_MPS2 * _TIGHTEST_RADIUS_M, 0.0) / 5.0 + 2.0
         for start_m in (braking_m, braking_m + 10.0, braking_m + 20.0):
@@ -262,7 +297,7 @@ def _circular_arc(start: np.ndarray, left_radius_m: float, angle_rad: float) -> 
     return transform(start, local)
 
 
-def walk(me: Record, turn_rad: float) -> Plan:
+def _walk(me: Record, turn_rad: float) -> Plan:
     """A pedestrian's way: a turn by that angle, if any, and then straight on."""
     pose = pose_of(me)
     if not turn_rad:

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from hardmile.engine.scene.compiled import kernel
+from hardmile.engine.scene.constraints import MetaAction
 from hardmile.engine.scene.geometry import wrap_angle
 from hardmile.engine.scene.lane_graph import LaneGraph
 from hardmile.engine.scene.paths import make_path, pose_on, project_between
@@ -35,7 +36,16 @@ _SIGN_REACH_M = 40.0
 _START_X, _START_Y, _LENGTH, _LIMIT, _TURN, _JUNCTION, _SIGN, _LIT = range(8)
 
 
-def _oncoming_side(lanes: LaneGraph) -> int:
+def turn_action(turn_rad: float) -> MetaAction:
+    """What a way through a junction is called that bends so far to the left."""
+    if abs(turn_rad) > U_TURN_RAD:
+        return MetaAction.U_TURN_LEFT if turn_rad > 0 else MetaAction.U_TURN_RIGHT
+    if abs(turn_rad) > TURN_RAD:
+        return MetaAction.TURN_LEFT if turn_rad > 0 else MetaAction.TURN_RIGHT
+    return MetaAction.KEEP_STRAIGHT
+
+
+def keeps_right(lanes: LaneGraph) -> int:
     """1 where traffic keeps right, -1 where it keeps left: turns across oncoming traffic are wider."""
     turns_rad, lengths_m = np.array(lanes.turns_rad), np.array(lanes.lengths_m)
     turning = lanes.map.in_intersection & (np.abs(turns_rad) > TURN_RAD) & (np.abs(turns_rad) < U_TURN_RAD)
@@ -53,7 +63,7 @@ class RouteTable:
                 road.centerlines.points[road.centerlines.offsets[:-1]],
                 lanes.lengths_m,
                 np.where(road.speed_limits_mps > 0, road.speed_limits_mps, np.inf),
-                np.multiply(lanes.turns_rad, _oncoming_side(lanes)),
+                np.multiply(lanes.turns_rad, keeps_right(lanes)),
                 road.in_intersection,
                 road.signs,
                 np.isin(np.arange(len(road.lane_ids)), lights.lanes),

@@ -9,6 +9,7 @@ from hardmile.engine.scene.constraints import RolloutRequest
 from hardmile.engine.scene.scene import Scene
 from hardmile.engine.scene.tracks import Tracks
 
+from .cast import checked_pins, require_accepted
 from .logged import LoggedTraffic
 from .simulation import Simulation
 
@@ -24,12 +25,7 @@ class RuleRollout:
         return [row.refusal for row in self._rows]
 
     def step(self, steps: int = 1, ego: np.ndarray | None = None) -> None:
-        if ego is not None:
-            ego = np.array(ego, np.float64, order="C")
-            if ego.shape != (len(self._rows), steps, 4):
-                raise ValueError(f"ego has shape {ego.shape}; pass {(len(self._rows), steps, 4)}.")
-            if not np.isfinite(ego).all():
-                raise ValueError("ego holds NaN or infinity; pass finite states, for refused rows too.")
+        ego = checked_pins(ego, len(self._rows), steps)
         for index, row in enumerate(self._rows):
             row.step(steps, None if ego is None else ego[index])
 
@@ -37,8 +33,7 @@ class RuleRollout:
         return type(self)([self._rows[row].fork() for row in rows])
 
     def tracks(self, row: int) -> Tracks:
-        if (refusal := self._rows[row].refusal) is not None:
-            raise ValueError(f"Row {row} was refused, so check `refusals` before reading it. {refusal}")
+        require_accepted(row, self._rows[row].refusal)
         return self._rows[row].tracks()
 
 

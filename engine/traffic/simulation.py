@@ -2,23 +2,18 @@
 
 import bisect
 import copy
-import math
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from hardmile.engine.scene.constraints import Constraint, Lifecycle, RolloutRequest, SpeedIntent
-from hardmile.engine.scene.conventions import (
-    EGO_HEIGHT_M,
-    EGO_LENGTH_M,
-    EGO_WIDTH_M,
-)
 from hardmile.engine.scene.tracks import Tracks
 
+from .cast import Cast
 from .directing import Director
 from .driving import advance, record, replay
 from .logged import LoggedTraffic
-from .manoeuvres import Impossible, NotYet
+from .manoeuvres import Impossible, NotYet, may_retry
 from .routes import RouteTable
 from .state import blank_agents
 
@@ -42,7 +37,7 @@ class Simulation:
         self._orders = np.empty((0, 4), np.int64)
         self._chunks: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         try:
-            self._cast()
+            self._seat()
             self._tasks = sorted(
                 task for index in range(len(request.constraints)) for task in self._tasks_of(index)
             )
@@ -90,64 +85,26 @@ class Simulation:
         poses, velocities, valid = (
             np.concatenate(parts, axis=1) for parts in zip(*self._chunks, strict=True)
         )
-        return Tracks(self._ids, self._categories, self._sizes_m, poses, velocities, valid)
+        return Tracks(self._cast.ids, self._cast.categories, self._cast.sizes_m, poses, velocities, valid)
 
     def _new_chunk(self, steps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         shape = (len(self._agents), steps)
         self._chunks.append((np.empty((*shape, 3)), np.empty((*shape, 2)), np.empty(shape, bool)))
         return self._chunks[-1]
 
-    def _cast(self) -> None:
-        """Lists the scene's agents and then those that enter, at the first step."""
+    def _seat(self) -> None:
+        """Puts every agent where it is at the first step."""
         logged, request = self._logged, self._request
-        tracks, ego = logged.scene.tracks, request.ego
-        if not (0 <= ego < len(tracks) and 0 <= request.first_step < tracks.steps):
-            raise Impossible(f"The scene has no track {ego} at step {request.first_step} to be the ego.")
-        if not tracks.valid[ego, request.first_step]:
-            raise Impossible(f"The ego, {tracks.ids[ego]}, is absent at the rollout's first step.")
-        spawns = {}
-        for constraint in request.constraints:
-            if constraint.lifecycle == Lifecycle.ENTER:
-                if constraint.agent in logged.index or constraint.agent in spawns:
-                    raise Impossible(f"Agent {constraint.agent} cannot enter: that id is already in use.")
-                spawn = constraint.spawn
-                if spawn is None or not all(
-                    map(math.isfinite, (*spawn.pose, spawn.speed_mps, *spawn.size_m))
-                ):
-                    raise Impossible(f"Agent {constraint.agent} needs a spawn with finite values to enter.")
-                spawns[constraint.agent] = spawn
-        entering = [name for name in dict.fromkeys(c.agent for c in request.constraints) if name in spawns]
-        self._ids = (*tracks.ids, *entering)
-        self._index = logged.index | {name: len(tracks) + k for k, name in enumerate(entering)}
-        self._categories = np.append(
-            tracks.categories, np.array([spawns[n].category for n in entering], np.uint8)
-        )
-        self._sizes_m = np.concatenate(
-            [tracks.sizes_m, np.reshape([spawns[n].size_m for n in entering], (-1, 3))]
-        )
-        self._sizes_m[ego] = EGO_LENGTH_M, EGO_WIDTH_M, EGO_HEIGHT_M
-        self._agents = agents = blank_agents(len(self._ids))
-        agents[: len(tracks)] = logged.agents
-        agents["length_m"], agents["width_m"] = self._sizes_m[:, :2].T
-        agents["category"] = self._categories
-        agents["alive_until"][ego] = _FOREVER
+        self._cast = cast = Cast(logged.scene.tracks, request)
+        self._agents = agents = blank_agents(len(cast.ids))
+        agents[: len(logged.agents)] = logged.agents
+        agents["length_m"], agents["width_m"] = cast.sizes_m[:, :2].T
+        agents["category"] = cast.categories
+        agents["alive_until"][request.ego] = _FOREVER
         replay(agents, logged.log[request.first_step])
 
     def _tasks_of(self, index: int) -> list[_Task]:
         constraint = self._request.constraints[index]
-        name, rate = constraint.agent, constraint.acceleration_mps2
-        if name not in self._index:
-            raise Impossible(f"The scene has no agent {name}.")
-        if not (
-            math.isfinite(constraint.start_s + constraint.end_s) and constraint.start_s <= constraint.end_s
-        ):
-            raise Impossible(f"Agent {name} has a span from {constraint.start_s} to {constraint.end_s} s.")
-        if rate is not None and not rate > 0:
-            raise Impossible(f"Agent {name} needs a positive acceleration, not {rate}.")
-        if constraint.speed in (SpeedIntent.YIELD_TO, SpeedIntent.GO_BEFORE) and (
-            constraint.other not in self._index or constraint.other == name
-        ):
-            raise Impossible(f"The scene has no other agent {constraint.other} for {name} to pass.")
         stages = {
             _ENTRY: constraint.lifecycle == Lifecycle.ENTER,
             _STAY: constraint.lifecycle == Lifecycle.ALIVE,
@@ -170,15 +127,14 @@ class Simulation:
             try:
                 self._run(task.stage, constraint)
             except Impossible as problem:
-                first, last = constraint.steps
-                if isinstance(problem, NotYet) and self._step + _RETRY_STEPS <= first + 0.6 * (last - first):
+                if may_retry(problem, self._step + _RETRY_STEPS, *constraint.steps):
                     bisect.insort(self._tasks, task._replace(step=self._step + _RETRY_STEPS))
                 else:
                     self.refusal = f"Agent {constraint.agent} {problem}."
         return ran
 
     def _run(self, stage: int, constraint: Constraint) -> None:
-        director, agent = self._director(), self._index[constraint.agent]
+        director, agent = self._director(), self._cast.index[constraint.agent]
         me = self._agents[agent]
         until = min(self._request.first_step + constraint.steps[1], _FOREVER)
         if stage == _ENTRY:
@@ -199,7 +155,7 @@ class Simulation:
         elif constraint.speed == SpeedIntent.SPEED_UP:
             director.speed_up(agent, until, constraint.acceleration_mps2)
         else:
-            other = self._index[str(constraint.other)]
+            other = self._cast.index[str(constraint.other)]
             goes_first = constraint.speed == SpeedIntent.GO_BEFORE
             if not director.prepare_to_pass(agent, other, goes_first):
                 # An entry or a manoeuvre that is still to come may yet make the paths cross.

@@ -22,7 +22,7 @@ class LiveTraffic(Simulation):
         logged = LoggedTraffic(start)
         super().__init__(logged, logged.routes, RolloutRequest(start.ego, HISTORY_STEPS, tuple(cast)))
         self.accepted = [c for c in cast if c.lifecycle is None]
-        self.ids, self.agents, self.has_lights = self._ids, self._agents, len(start.lights.lanes) > 0
+        self.ids, self.agents, self.has_lights = self._cast.ids, self._agents, len(start.lights.lanes) > 0
 
     @property
     def now(self) -> int:
