@@ -2,6 +2,7 @@
 
 from .checkpoints import CHECKPOINT_FILE, Checkpoint, Report, load_checkpoint, save_checkpoint
 from .loop import Recipe, train
+from .muon import Muon
 from .rank import Rank
 from .weights import WEIGHTS_FILE, Weights, load_weights, save_weights, weights_digest
 
@@ -9,6 +10,7 @@ __all__ = [
     "CHECKPOINT_FILE",
     "WEIGHTS_FILE",
     "Checkpoint",
+    "Muon",
     "Rank",
     "Recipe",
     "Report",

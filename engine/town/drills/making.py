@@ -33,7 +33,7 @@ _LAYOUT_SHARES = {
     layouts.roundabout: 0.03,
 }
 _LEFT_HAND_SHARE = 0.35
-_TRACKED_SHARE = 0.75
+_TRACKED_SHARE = 0.45
 
 
 def make_drill(seed: int, index: int) -> tuple[Scene, tuple[Constraint, ...]]:

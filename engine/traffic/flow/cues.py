@@ -1,12 +1,14 @@
 """The control tokens of a training scene: the constraints behind its motion, and some made up in hindsight."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from hardmile.engine.scene.constraints import Constraint, MetaAction, SpeedIntent
 from hardmile.engine.scene.conventions import STEP_S
-from hardmile.engine.scene.tracks import Tracks
+from hardmile.engine.scene.geometry import invert, transform
+from hardmile.engine.scene.scene import Scene
 
 from .agents import NO_COMMAND
 from .commands import SHIFTS, TURNS, command_action, command_speed, set_rate
@@ -19,14 +21,15 @@ _SHOWN = {
     MetaAction.STATIONARY: 0.97,
 }
 _MADE_UP_SHARE = 0.35
+_LONG_WAIT_STEPS = 30
+_QUEUE_M = 14.0
 
 
 class Cues:
     """For frames at `steps` (F,): each agent's commands (F, A), and where its motion is not to be copied."""
 
-    def __init__(
-        self, tracks: Tracks, labels: np.ndarray, steps: np.ndarray, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, scene: Scene, labels: np.ndarray, steps: np.ndarray, rng: np.random.Generator) -> None:
+        tracks, self._has_lights = scene.tracks, bool(len(scene.lights.lanes))
         self._tracks, self._labels, self._steps, self._rng = tracks, labels, steps, rng
         self.commands = np.full((len(steps), len(tracks)), NO_COMMAND)
         self.botched = np.zeros(self.commands.shape, bool)
@@ -54,7 +57,7 @@ class Cues:
             labels, since = self._labels[agent], 0
             lateral = np.where(np.isin(labels, SHIFTS + TURNS), labels, -1)
             bounds = np.flatnonzero(np.diff(lateral, prepend=-1, append=-1)).tolist()
-            for first, stop in zip(bounds[:-1], bounds[1:], strict=True):  # noqa: RUF007
+            for first, stop in pairwise(bounds):
                 if lateral[first] >= 0:
                     walks = self._tracks.sizes_m[agent, 0] < 1.2
                     notice = self._rng.integers(3, 80) if lateral[first] in TURNS and not walks else 3
@@ -78,8 +81,21 @@ class Cues:
             elif action in SHIFTS:
                 self.botched[self._frames(start, end), agent] = True
                 return []
+        if action is not MetaAction.STATIONARY and not self._has_lights:
+            start = self._after_unexplained_waits(agent, start, last)
         frames = self._frames(start + 2, last)
         for frame in frames:
             step = int(self._steps[frame])
             command_action(self.commands[frame, agent], action, step < start + 3, (end - step) * STEP_S)
         return frames
+
+    def _after_unexplained_waits(self, agent: int, start: int, end: int) -> int:
+        """A command shown before a wait at a light that the log lacks would teach stopping for nothing."""
+        standing = np.diff(self._labels[agent] == MetaAction.STATIONARY, prepend=False, append=False)
+        for first, stop in np.flatnonzero(standing).reshape(-1, 2)[::-1].tolist():
+            if stop > start and first < end and stop - first > _LONG_WAIT_STEPS:
+                poses = self._tracks.poses[:, first]
+                ahead_m, left_m = transform(invert(poses[agent]), poses[self._tracks.valid[:, first], :2]).T
+                if not ((ahead_m > 1.0) & (ahead_m < _QUEUE_M) & (abs(left_m) < 1.8)).any():
+                    return max(stop - 2 * FRAME_STEPS, start)
+        return start

@@ -8,7 +8,7 @@ import numpy as np
 from hardmile.engine.scene.compiled import kernel
 from hardmile.engine.scene.constraints import MetaAction
 from hardmile.engine.scene.conventions import STEP_S
-from hardmile.engine.scene.geometry import box_at, on_collision_course
+from hardmile.engine.scene.geometry import box_at, box_separation, on_collision_course
 from hardmile.engine.scene.scene import Scene
 from hardmile.engine.scene.tracks import Category
 from hardmile.engine.scene.visibility import is_in_view
@@ -28,6 +28,7 @@ _WAKING_MPS = 0.5
 _TURN_NOTICE_M = 60.0
 _WAIT_NOTICE_STEPS = 15
 _SEARCH_STEPS = 100
+_FORESIGHT_STEPS = 21
 
 
 class Evidence(NamedTuple):
@@ -48,6 +49,7 @@ def gather_evidence(scene: Scene) -> Evidence:
         leaves & (tracks.categories <= Category.BICYCLE)
     )[:, None]
     under_way &= (steps >= first_steps[:, None] + _SETTLING_STEPS) | (first_steps == 0)[:, None]
+    under_way[under_way] = scene.map.on_road(tracks.poses[under_way])
     return Evidence(
         *map(np.ascontiguousarray, (tracks.poses, tracks.velocities, tracks.valid)),
         np.where(tracks.valid, steps, -1).max(axis=1),
@@ -106,7 +108,9 @@ def apply_log(board: Board, log: Evidence, commands: np.ndarray, step: int) -> N
             elif me.present and not role.driven:
                 breaks_off = step < role.kept_until and not log.valid[a, now : now + FRAME_STEPS + 1].all()
                 due = step >= (max(row.takes_over, 6 * FRAME_STEPS) if a == row.ego else row.takes_over)
-                role.driven = commanded or breaks_off or (due and log.under_way[a, now])
+                on_map = log.under_way[a, now] and (me.way != FREE or me.category != Category.VEHICLE.value)
+                disturbed = me.speed > _WAKING_MPS and _is_disturbed(board, log, b, a, step)
+                role.driven = commanded or breaks_off or (due and (on_map or disturbed))
             if role.gone or a >= len(log.valid) or not covered:
                 continue
             if not role.driven:
@@ -125,6 +129,24 @@ def apply_log(board: Board, log: Evidence, commands: np.ndarray, step: int) -> N
         for a in range(row.agents):
             if commands[b, a].action >= 0:
                 take_action(board.agents[b, a], commands[b, a].action, commands[b, a].begins)
+
+
+@kernel
+def _is_disturbed(board: Board, log: Evidence, b: int, a: int, step: int) -> bool:
+    """Whether an agent's log leads, within 2 s, into one that has left its own."""
+    now, sizes_m = step + board.rows[b].to_scene, board.sizes_m[b]
+    for index in range(board.rows[b].agents):
+        other = board.agents[b, index]
+        if not (other.present and board.roles[b, index].driven):
+            continue
+        for ahead in range(0, min(_FORESIGHT_STEPS, log.last_steps[a] - now + 1), 2):
+            moved_m = other.speed * ahead * STEP_S
+            x, y = other.x + moved_m * other.cos, other.y + moved_m * other.sin
+            mine = box_at(log.poses, sizes_m, a, now + ahead)
+            near = log.valid[a, now + ahead] and abs(mine[0] - x) + abs(mine[1] - y) < mine[3] + other.length_m
+            if near and box_separation(mine, (x, y, other.heading, other.length_m, other.width_m)) < 0.0:
+                return True
+    return False
 
 
 @kernel

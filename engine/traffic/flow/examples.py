@@ -34,6 +34,12 @@ SEQUENCE_FRAMES = 8
 _LONGEST_ROLL = 12
 _MOST_FRAMES = 1200  # of one pass, so that a long or crowded log does not fill the memory
 _ENTRY_FRAMES = 4
+# Rare manoeuvres are driven several times, each with its own noise.
+_ROLLS = {
+    **dict.fromkeys((MetaAction.LANE_CHANGE_LEFT, MetaAction.LANE_CHANGE_RIGHT), 2),
+    **dict.fromkeys((MetaAction.BYPASS_LEFT, MetaAction.BYPASS_RIGHT), 4),
+    **dict.fromkeys((MetaAction.U_TURN_LEFT, MetaAction.U_TURN_RIGHT), 3),
+}
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,7 @@ def make_examples(scene: Scene, constraints: Sequence[Constraint], rng: np.rando
     labels = np.array([label_meta_actions(scene.lanes, tracks, agent) for agent in range(len(tracks))])
     steps = np.arange(rng.integers(FRAME_STEPS), tracks.steps - FRAME_STEPS, FRAME_STEPS)
     steps = steps[tracks.valid[scene.ego, steps]]
-    cues = Cues(tracks, labels, steps, rng)
+    cues = Cues(scene, labels, steps, rng)
     cues.show(constraints)
     cues.make_up()
     lifecycles = label_lifecycles(tracks.valid)
@@ -111,7 +117,9 @@ def _pick_sequences(log: Log, tracks: Tracks, rng: np.random.Generator) -> tuple
         while first < last:
             stop = min(first + int(rng.integers(4, _LONGEST_ROLL + 1)), last)
             if moves[agent] and commanded[first:stop, agent].any():
-                picked.append((agent, first, stop, 1.0))
+                picked += [(agent, first, stop, 1.0)] * max(
+                    _ROLLS.get(action, 1) for action in log.commands["action"][first:stop, agent].tolist()
+                )
             elif rng.random() < shares[agent] / weights[agent]:
                 picked.append((agent, first, stop, weights[agent]))
             first = stop

@@ -13,11 +13,6 @@ def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(inplace=True), nn.Linear(hidden, outputs))
 
 
-def score_slots(query: Tensor, memory: Tensor, bias: Tensor) -> Tensor:
-    """(N, Q, K). In this order the memory's gradient is contiguous, which halves the time on a CPU."""
-    return (memory @ query.mT).mT + bias
-
-
 def _silent(layer: nn.Linear) -> nn.Linear:
     """A residual branch that starts at zero lets training begin at full rate."""
     nn.init.zeros_(layer.weight)
@@ -70,7 +65,7 @@ class Block(nn.Module):
     def forward(self, x: Tensor, memory: Tensor, bias: Tensor) -> Tensor:
         """x (N, width), memory (N, K, memory), and bias (N, 1, K), which hides the empty slots."""
         query = self.query(self.norm(x)).unflatten(-1, (self.heads, -1))
-        weights = score_slots(query * memory.shape[-1] ** -0.5, memory, bias).softmax(dim=-1)
+        weights = (query * memory.shape[-1] ** -0.5 @ memory.mT + bias).softmax(dim=-1)
         x = x + self.out((weights @ memory).flatten(1))
         return x + self.down(self.up(self.second_norm(x)).relu_())
 

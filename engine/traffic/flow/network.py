@@ -9,7 +9,7 @@ from hardmile.engine.scene.tracks import Category
 
 from .choices import CHOICES
 from .features import LIFE_FEATURES, NEAR_SEGMENTS, SEGMENT_FEATURES, WAY_FEATURES, WAY_OFFSET_UNIT_M, WIDTHS
-from .layers import Block, HistoryAttention, OrderedHead, mlp, score_slots
+from .layers import Block, HistoryAttention, OrderedHead, mlp
 from .neighbours import NEIGHBOUR_FEATURES, NEIGHBOURS
 from .population import CROWD_FEATURES, SITE_FEATURES
 from .presets import NetworkSize
@@ -101,7 +101,7 @@ class FlowNetwork(nn.Module):
         memory = at.memory + tokens.to(at.memory.dtype) @ self.neighbour_action
         at = _through(self.way_blocks, replace(at, x=at.x + self.own_action(action), memory=memory))
         ways = slice(NEIGHBOURS, NEIGHBOURS + CHOICES)
-        logits = score_slots(0.3 * self.way_query(at.x)[:, None], at.memory, at.bias)
+        logits = 0.3 * self.way_query(at.x)[:, None] @ at.memory.mT + at.bias
         return at, logits[:, 0, ways]
 
     def acceleration(self, at: Decoding, choice: Tensor) -> tuple[Decoding, Tensor]:

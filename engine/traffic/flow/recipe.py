@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from hardmile.engine.learning import Rank
+from hardmile.engine.learning import Muon, Rank
 from hardmile.engine.logs import LogEntry
 from hardmile.engine.scene.constraints import Constraint
 from hardmile.engine.scene.conventions import keyed_rng
@@ -85,6 +85,7 @@ class FlowRecipe:
         return make_examples(scene, (), rng)
 
     def state_dict(self) -> dict[str, Any]:
+        self._drives = set().union(*self._rank.gather(self._drives))
         return {
             "network": self.network.state_dict(),
             "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
@@ -110,6 +111,6 @@ def _optimisers(network: FlowNetwork) -> list[torch.optim.Optimizer]:
     ]
     rest = [parameter for parameter in network.parameters() if not any(parameter is w for w in wide)]
     return [
-        torch.optim.Muon(wide, weight_decay=0.02, adjust_lr_fn="match_rms_adamw"),
+        Muon(wide, weight_decay=0.02),
         torch.optim.AdamW(rest, betas=(0.9, 0.98), weight_decay=0.0, fused=True),
     ]
