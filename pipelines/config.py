@@ -43,7 +43,7 @@ class PlannerConfig:
 
 @dataclass
 class TrafficConfig:
-    name: str = "rules"
+    name: str = "behavior_flow"
     weights: str | None = None
     gpus: float = 0.0
 

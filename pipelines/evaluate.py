@@ -17,8 +17,8 @@ from hardmile.engine.storage import BadInput, Folder, HardmileError
 from .config import EvaluateConfig, TrafficConfig
 from .evaluate_tables import tables
 from .models import resident_traffic
-from .progress import _Bar, counted, say
-from .resuming import _manifest, _only_writer, _stored
+from .progress import Bar, counted, say
+from .resuming import only_writer, run_manifest, stored_manifest
 from .settings import resolve
 
 _SUMMARY = "summary.json"
@@ -34,8 +34,8 @@ def evaluate(**settings: Any) -> dict[str, Any]:
 def run_evaluation(config: EvaluateConfig, model: Resident[Any], digest: str | None) -> dict[str, Any]:
     """`model` is a TrafficModel with `drives`, those that it was trained on."""
     started, out, entries = time.perf_counter(), Folder.at(config.out), _find_scenes(config)
-    with _only_writer(out):
-        _stored(out, "evaluate", {_SUMMARY})
+    with only_writer(out):
+        stored_manifest(out, "evaluate", {_SUMMARY})
         with embedded_ray():
             judges = _Judges(_Judge(config.model, model, config.seed), config.cluster.workers, len(entries))
             try:
@@ -55,7 +55,7 @@ def run_evaluation(config: EvaluateConfig, model: Resident[Any], digest: str | N
             "seconds": round(time.perf_counter() - started, 2),
             **summarise(results, config.model),
         }
-        out.write_json("run.json", _manifest("evaluate", config, {"weights": digest, "seed": config.seed}))
+        out.write_json("run.json", run_manifest("evaluate", config, {"weights": digest, "seed": config.seed}))
         out.write_json(_SUMMARY, summary)
     say(f"\n{tables(summary)}\n")
     say(
@@ -134,12 +134,12 @@ class _Judges:
         from ray.util import ActorPool
 
         results: list[Any] = []
-        with _Bar(what, len(items)) as bar:
+        with Bar(what, len(items)) as bar:
             for result in ActorPool(self._actors).map(
                 lambda actor, item: getattr(actor, method).remote(item), list(items)
             ):
                 results.append(result)
-                bar._show(f"{len(results):,} of {len(items):,} {what}", len(results), len(items))
+                bar.show(f"{len(results):,} of {len(items):,} {what}", len(results), len(items))
         return results
 
     def close(self) -> None:

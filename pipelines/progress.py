@@ -29,7 +29,7 @@ def shown_losses(losses: Mapping[str, float]) -> str:
     return ", ".join(f"{name} {value:.4g}" for name, value in losses.items())
 
 
-class _Bar:
+class Bar:
     """A bar on a terminal; in a log file, a line now and then."""
 
     def __init__(self, text: str, total: int | None, *more: progress.ProgressColumn) -> None:
@@ -47,14 +47,14 @@ class _Bar:
         if not self.bar.disable:
             self.bar.stop()
 
-    def _show(self, text: str, done: int, total: int) -> None:
+    def show(self, text: str, done: int, total: int) -> None:
         self.bar.update(self.task, completed=done, total=total, description=text)
         if self.bar.disable and (done == total or time.monotonic() - self.last_line > _LINE_EVERY_S):
             self.last_line = time.monotonic()
             say(text)
 
 
-class TrainingProgress(_Bar):
+class TrainingProgress(Bar):
     def __init__(self) -> None:
         super().__init__("starting", None)
         self.first: Report | None = None
@@ -66,10 +66,10 @@ class TrainingProgress(_Bar):
         if report is not first:
             step_s = (report.seconds - first.seconds) / (report.step - first.step)
             text += f", {timedelta(seconds=round(step_s * (report.steps - report.step)))} left"
-        self._show(f"{text}; {shown_losses(report.losses)}", report.step, report.steps)
+        self.show(f"{text}; {shown_losses(report.losses)}", report.step, report.steps)
 
 
-class Progress(_Bar):
+class Progress(Bar):
     def __init__(self, job: str, units: int, earlier: Sequence[UnitRecord]) -> None:
         self.job, self.units, self.done = job, units, 0
         self.counts: Counter[str] = Counter()
@@ -80,7 +80,7 @@ class Progress(_Bar):
     def advance(self, record: UnitRecord) -> None:
         self.done += 1
         self._count(record)
-        self._show(self._describe(), self.done, self.units)
+        self.show(self._describe(), self.done, self.units)
 
     def _count(self, record: UnitRecord) -> None:
         self.counts.update(failures=record.failure_kinds.total(), samples=record.counts["samples"])

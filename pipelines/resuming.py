@@ -25,10 +25,10 @@ def claimed(run: RunFolder, config: JobConfig, identity: Mapping[str, Any]) -> I
 
     `identity` is everything, other than the logs, that decides the rows.
     """
-    manifest = _manifest(run.job, config, identity)
-    with _only_writer(run.root):
+    manifest = run_manifest(run.job, config, identity)
+    with only_writer(run.root):
         ours = {"pending", "summary.json", "report.html", *(table.name for table in run.tables)}
-        stored = _stored(run.root, run.job, ours)
+        stored = stored_manifest(run.root, run.job, ours)
         records = _resume(run, stored, manifest) if stored else []
         run.root.write_json("run.json", manifest)
         yield records
@@ -39,9 +39,9 @@ def claimed_for_training(
     root: Folder, config: JobConfig, identity: Mapping[str, Any], files: Set[str]
 ) -> Iterator[None]:
     """Holds `out=` for a training run. One that has written none of its `files` may change its settings."""
-    manifest = _manifest("train", config, identity)
-    with _only_writer(root):
-        stored = _stored(root, "train", files)
+    manifest = run_manifest("train", config, identity)
+    with only_writer(root):
+        stored = stored_manifest(root, "train", files)
         if stored and files & set(root.names()) and (refusal := _refusal(root, stored, manifest)):
             raise refusal
         root.remove_partials()
@@ -49,7 +49,7 @@ def claimed_for_training(
         yield
 
 
-def _manifest(job: str, config: JobConfig, identity: Mapping[str, Any]) -> dict[str, Any]:
+def run_manifest(job: str, config: JobConfig, identity: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "format": _RUN_FORMAT,
         "job": job,
@@ -60,7 +60,7 @@ def _manifest(job: str, config: JobConfig, identity: Mapping[str, Any]) -> dict[
 
 
 @contextmanager
-def _only_writer(root: Folder) -> Iterator[None]:
+def only_writer(root: Folder) -> Iterator[None]:
     """The system frees the lock when its holder dies, so a killed job never blocks its restart."""
     if not root.is_local:
         yield
@@ -78,7 +78,7 @@ def _only_writer(root: Folder) -> Iterator[None]:
         yield
 
 
-def _stored(root: Folder, job: str, ours: Set[str]) -> dict[str, Any] | None:
+def stored_manifest(root: Folder, job: str, ours: Set[str]) -> dict[str, Any] | None:
     """The manifest of an earlier run of this job, or None where the folder is free."""
     if not root.has("run.json"):
         if taken := sorted(ours & set(root.names())):

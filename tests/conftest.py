@@ -2,6 +2,9 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from traffic_scenes import RULES
+
+from hardmile.engine.traffic.flow import BehaviorFlow
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("seeded")
@@ -13,3 +16,14 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("the real logs in ../shared/data are absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def flow():
+    return BehaviorFlow()
+
+
+@pytest.fixture(scope="session", params=["rules", "behavior_flow"])
+def model(request):
+    """Each traffic model."""
+    return RULES if request.param == "rules" else request.getfixturevalue("flow")

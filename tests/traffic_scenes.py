@@ -14,6 +14,7 @@ from hardmile.engine.scene.scene import Scene
 from hardmile.engine.scene.tracks import TYPICAL_SIZE_M, Category, Tracks
 from hardmile.engine.traffic import RuleTraffic
 
+RULES = RuleTraffic()
 LANE_M = 3.5
 LIMIT_MPS = 12.0
 JUNCTION_M = 11.0  # from the middle of the crossroads to each stop line
@@ -141,15 +142,24 @@ def enter(name, start_s, pose, speed_mps, category=Category.VEHICLE):
     return Constraint(name, start_s, start_s, Lifecycle.ENTER, spawn=spawn)
 
 
-def start(scene, *constraints):
-    return RuleTraffic().start(scene, [RolloutRequest(0, HISTORY_STEPS, constraints)])
+def start(scene, *constraints, model=RULES, seed=0):
+    return model.start(scene, [RolloutRequest(0, HISTORY_STEPS, constraints, seed)])
 
 
-def roll(scene, *constraints, steps=100):
-    rollout = start(scene, *constraints)
+def roll(scene, *constraints, steps=100, **how):
+    rollout = start(scene, *constraints, **how)
     rollout.step(steps)
     assert rollout.refusals == [None]
     return rollout.tracks(0)
+
+
+def assert_same(one, other):
+    for name in ("poses", "velocities", "valid"):
+        np.testing.assert_array_equal(getattr(one, name), getattr(other, name))
+
+
+def states(tracks, agent):
+    return np.column_stack([tracks.poses[agent], tracks.speeds(agent)])
 
 
 def collisions(tracks):

@@ -11,6 +11,7 @@ from hardmile.engine.scene.geometry import agents_touch, wrap_angle
 from hardmile.engine.scene.road_map import RoadMap
 from hardmile.engine.scene.tracks import Category, Tracks
 from hardmile.engine.scene.visibility import in_view
+from hardmile.engine.traffic.state import AT_REST_MPS
 
 from .unit import Edit, Refusal
 
@@ -41,7 +42,7 @@ def implausible(
     if agent >= 0:
         return Refusal("teleport", f"{ids[agent]} jumps at step {step}")
 
-    strict = np.zeros(len(rollout), bool)
+    strict = np.arange(len(rollout)) >= len(log)
     strict[[ego, *edited]] = True
     changed[ego, present - HISTORY_STEPS :] = True  # its body is not the logged vehicle's
     a, b = _first_overlap(
@@ -64,7 +65,8 @@ def _leaves_road(
     if on_road.all():
         return False
     if agent >= len(log):
-        return True
+        # One that the traffic model brought in may be parked beside the road.
+        return agent in edited or bool(rollout.speeds(agent)[changed][~on_road].max() > AT_REST_MPS)
     if agent in edited:
         # One that was parked off the mapped road may join it, and must then stay.
         return not on_road[-1] or not on_road[on_road.argmax() :].all()

@@ -80,9 +80,12 @@ def simulate(scene: Scene, traffic: TrafficModel, attempts: Sequence[Attempt]) -
     """The outcome of each attempt."""
     if not attempts:
         return []
-    past = traffic.start(scene, [attempt.request for attempt in attempts])
-    future = past.fork(range(len(attempts)))
-    future.step(max(_last_present(attempt.edit) for attempt in attempts) + FUTURE_STEPS)
+    future = traffic.start(scene, [attempt.request for attempt in attempts])
+    pasts, step = {}, 0
+    for present in range(HISTORY_STEPS, max(_last_present(one.edit) for one in attempts) + 1, POSE_STRIDE):
+        future.step(present - step)
+        pasts[present], step = future.fork(range(len(attempts))), present
+    future.step(FUTURE_STEPS)
 
     outcomes: dict[int, Variant | Refusal] = {}
     drafts: dict[int, _Draft] = {}
@@ -97,13 +100,8 @@ def simulate(scene: Scene, traffic: TrafficModel, attempts: Sequence[Attempt]) -
         else:
             drafts[row] = draft
 
-    step = 0
-    for present in sorted({draft.present for draft in drafts.values()}):
-        past.step(present - step)
-        outcomes |= _label(
-            scene, past, {row: draft for row, draft in drafts.items() if draft.present == present}
-        )
-        step = present
+    for present, past in pasts.items():
+        outcomes |= _label(scene, past, {row: one for row, one in drafts.items() if one.present == present})
     return [outcomes[row] for row in range(len(attempts))]
 
 

@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 from label_audit import audit
+from traffic_scenes import RULES
 
 from hardmile.engine.editing.diagnosis import Failure
 from hardmile.engine.editing.mining import mine, probe
@@ -21,16 +22,15 @@ from hardmile.engine.scene.snapshot import NOW
 from hardmile.engine.scoring import PdmScorer
 from hardmile.engine.shards import SAMPLES, UnitRecord
 from hardmile.engine.town import make_town_scene
-from hardmile.engine.traffic import RuleTraffic
 
 PLANNER = CheckedPlanner(ConstantVelocity())
 
 
-def made(scene, quota, oversample=1.0, keep=lambda seeds: seeds):
+def made(scene, quota, model=RULES, oversample=1.0, keep=lambda seeds: seeds):
     unit = Unit(None, UnitRecord(scene.id, 0, quota), scene=scene)
     mine(unit, scene, PLANNER, 32, stand_ins=True, seed=0)
     unit.seeds = keep(unit.seeds)
-    vary(unit, scene, BuiltInEditor(), RuleTraffic(), oversample, seed=0)
+    vary(unit, scene, BuiltInEditor(), model, oversample, seed=0)
     probe(unit, PLANNER, 32, seed=0)
     return unit
 
@@ -40,8 +40,8 @@ def stored(unit):
 
 
 @pytest.fixture(scope="module")
-def samples():
-    return [sample for index in range(8) for sample in stored(made(make_town_scene(1, index), 60))]
+def samples(model):
+    return [sample for index in range(8) for sample in stored(made(make_town_scene(1, index), 60, model))]
 
 
 def test_every_label_passes_an_independent_audit(samples):

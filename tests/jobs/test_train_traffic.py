@@ -11,7 +11,7 @@ from hardmile.engine.storage import Folder, HardmileError
 from hardmile.pipelines import models
 from hardmile.pipelines.config import GenerateConfig
 from hardmile.pipelines.generate import generation_job
-from hardmile.pipelines.resuming import _manifest, _refusal
+from hardmile.pipelines.resuming import _refusal, run_manifest
 from hardmile.pipelines.settings import resolve
 
 BASE = {"logs": "a", "out": "b", "planner": "constant_velocity"}
@@ -45,7 +45,7 @@ def test_weights_count_by_content(tmp_path, monkeypatch):
     old, new = job(name="rules"), job(name="behavior_flow", weights=tmp_path / "w")
     assert new.identity["traffic_weights"] == "one"
 
-    stored, now = (_manifest("generate", each.config, each.identity) for each in (old, new))
+    stored, now = (run_manifest("generate", each.config, each.identity) for each in (old, new))
     assert "(pass traffic=rules)" in str(_refusal(Folder.at(tmp_path), stored, now))
 
     (tmp_path / "w").write_text("two")

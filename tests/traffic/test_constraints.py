@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from traffic_scenes import (
     LIMIT_MPS,
+    RULES,
     approach,
     assert_drives_smoothly,
     avenue,
@@ -139,13 +140,18 @@ def test_entering_agents_are_appended_in_order_of_first_mention():
     assert tracks.speeds(4)[-1] == pytest.approx(1.4, abs=0.01)
 
 
-def test_exit_removes_and_alive_carries_on():
+def test_exit_removes_and_alive_carries_on(model):
     scene = scene_of(avenue(), FAR_EGO | {"early": ((20, 0, 0), 8.0), "lost": ((20, 3.5, 0), 8.0)})
     scene.tracks.valid[2, 40:] = False
-    tracks = roll(scene, Constraint("early", 1, 1, Lifecycle.EXIT), Constraint("lost", 0, 5, Lifecycle.ALIVE))
+    tracks = roll(
+        scene,
+        Constraint("early", 1, 1, Lifecycle.EXIT),
+        Constraint("lost", 0, 5, Lifecycle.ALIVE),
+        model=model,
+    )
     assert tracks.valid[1].tolist() == [True] * 25 + [False] * 76
     assert tracks.valid[2, :66].all()
-    assert tracks.poses[2, 65] == pytest.approx([72, 3.5, 0], abs=0.05)
+    assert tracks.poses[2, 65] == pytest.approx([72, 3.5, 0], abs=0.05 if model is RULES else 5)
 
 
 def test_a_car_stops_for_a_crossing_pedestrian_who_does_not_walk_into_a_parked_one():
@@ -186,7 +192,7 @@ def test_a_pedestrian_action_reads_back(action):
         (Constraint("car", 0, 1, speed=SpeedIntent.HARD_BRAKE, acceleration_mps2=-4), "positive"),
     ],
 )
-def test_an_impossible_request_is_refused_in_words(constraint, words):
+def test_an_impossible_request_is_refused_in_words(model, constraint, words):
     agents = {
         "ego": ((20, 0, 0), 8.0),
         "car": ((200, 10.5, math.pi), 8.0),
@@ -196,7 +202,7 @@ def test_an_impossible_request_is_refused_in_words(constraint, words):
     }
     scene = scene_of(avenue(), agents)
     scene.tracks.valid[2, :50] = False
-    rollout = start(scene, constraint)
+    rollout = start(scene, constraint, model=model)
     rollout.step(60)
     assert words in rollout.refusals[0]
     with pytest.raises(ValueError, match="refused"):

@@ -11,18 +11,17 @@ from hardmile.engine.editing.read_back import ReadBack
 from hardmile.engine.scene.constraints import MetaAction
 from hardmile.engine.scene.conventions import STEP_S
 from hardmile.engine.scene.geometry import invert, transform
-from hardmile.engine.traffic import RuleTraffic, label_meta_actions
+from hardmile.engine.traffic import label_meta_actions
 
-MODELS = {"rules": RuleTraffic}
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "draw_variants.py"))
 CUT_INS = ("cut_in_ego_follows", "cut_in_ego_changes_lane", "cut_in_stops_ego_goes_round")
 LEFT_TURNS = ("left_turn_ego_first", "left_turn_oncoming_first")
 END_OF_CUT_IN = 95  # 8 s after the present
 
 
-@pytest.fixture(scope="module", params=MODELS)
-def variants(request):
-    return EXAMPLE["roll_out"](MODELS[request.param]())
+@pytest.fixture(scope="module")
+def variants(model):
+    return EXAMPLE["roll_out"](model)
 
 
 def manoeuvres(variant, agent, steps=None):

@@ -4,11 +4,20 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from traffic_scenes import assert_drives_smoothly, avenue, collisions, enter, roll, scene_of, start
+from traffic_scenes import (
+    assert_drives_smoothly,
+    assert_same,
+    avenue,
+    collisions,
+    enter,
+    roll,
+    scene_of,
+    start,
+    states,
+)
 
 from hardmile.engine.scene.constraints import Constraint, MetaAction, RolloutRequest, SpeedIntent
 from hardmile.engine.scene.conventions import EGO_LENGTH_M, EGO_WIDTH_M, keyed_rng
-from hardmile.engine.traffic import RuleTraffic
 
 AGENTS = {
     "ego": ((30, 0, 0), 10.0),
@@ -25,15 +34,6 @@ EDITS = [
     (Constraint("ego", 0, 3, action=MetaAction.TURN_LEFT),),
     (),
 ]
-
-
-def assert_same(one, other):
-    for name in ("poses", "velocities", "valid"):
-        np.testing.assert_array_equal(getattr(one, name), getattr(other, name))
-
-
-def states(tracks, agent):
-    return np.column_stack([tracks.poses[agent], tracks.speeds(agent)])
 
 
 def test_without_an_edit_the_rollout_is_the_log_and_then_carries_on():
@@ -71,14 +71,14 @@ def test_jitter_duplicates_and_close_passes_cause_no_braking():
 
 
 @given(cuts=st.lists(st.integers(0, 30), min_size=1, max_size=6), row=st.sampled_from([0, 1, 3]))
-def test_a_row_depends_on_neither_the_batch_nor_the_cuts_nor_forks(cuts, row):
+def test_a_row_depends_on_neither_the_batch_nor_the_cuts_nor_forks(model, cuts, row):
     scene = scene_of(avenue(), AGENTS)
-    batch = RuleTraffic().start(scene, [RolloutRequest(0, 15, edit) for edit in EDITS])
+    batch = model.start(scene, [RolloutRequest(0, 15, edit) for edit in EDITS])
     for steps in cuts:
         batch.fork([row, row]).step(20)
         batch = batch.fork(range(len(EDITS)))
         batch.step(steps)
-    assert_same(batch.tracks(row), roll(scene, *EDITS[row], steps=sum(cuts)))
+    assert_same(batch.tracks(row), roll(scene, *EDITS[row], steps=sum(cuts), model=model))
 
 
 def test_an_ego_pinned_to_its_log_disturbs_nobody():
@@ -88,13 +88,13 @@ def test_an_ego_pinned_to_its_log_disturbs_nobody():
     assert_same(rollout.tracks(0), scene.tracks.during(0, 81))
 
 
-def test_others_react_to_a_pinned_ego_only_as_it_unfolds():
+def test_others_react_to_a_pinned_ego_only_as_it_unfolds(model):
     scene = scene_of(avenue(), AGENTS)
     steady = states(scene.tracks, 0)[1:81]
     braking = steady.copy()
     braking[30:, 3] = np.maximum(10 - 0.5 * np.arange(1, 51), 0)
     braking[30:, 0] = steady[29, 0] + 0.1 * np.cumsum(braking[30:, 3])
-    rollout = start(scene).fork([0, 0])
+    rollout = start(scene, model=model).fork([0, 0])
     rollout.step(80, np.array([steady, braking]))
     tracks = rollout.tracks(1)
     assert_same(tracks.during(0, 31), rollout.tracks(0).during(0, 31))
@@ -114,6 +114,6 @@ def test_a_released_ego_drives_on_from_where_it_was_pinned():
 
 
 @pytest.mark.parametrize("pins", [np.zeros((1, 4, 4)), np.full((1, 5, 4), np.nan)])
-def test_bad_pins_are_an_error(pins):
+def test_bad_pins_are_an_error(model, pins):
     with pytest.raises(ValueError, match="pass"):
-        start(scene_of(avenue(), AGENTS)).step(5, pins)
+        start(scene_of(avenue(), AGENTS), model=model).step(5, pins)

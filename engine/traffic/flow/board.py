@@ -11,8 +11,10 @@ from hardmile.engine.traffic.cast import Cast
 
 from .agents import new_agents
 from .population import Moment
+from .tokens import FRAME_STEPS
 
 LEAD_STEPS = HISTORY_STEPS  # of the log before a rollout's first step; the board's steps count from there
+PRESENT_STEP = LEAD_STEPS + HISTORY_STEPS
 
 ROW = np.dtype(
     [
@@ -21,6 +23,7 @@ ROW = np.dtype(
         ("to_scene", "i8"),  # from a board step to the scene's
         ("takes_over", "i8"),  # the step until which the log is replayed
         ("agents", "i8"),
+        ("on_map_at", "i8"),  # the last step at which the ego was on a way, or 0
         ("usual_count", "f8"),
         ("usual_entries_per_s", "f8"),
         ("live", "?"),  # not refused
@@ -97,16 +100,15 @@ def with_room(board: Board, agents: int, steps: int) -> Board:
 
 @kernel
 def moment_on(board: Board, row: int, step: int) -> Moment:
+    """Once the ego has driven off the map, the traffic is seen from where it left."""
     own = board.rows[row]
-    return Moment(
-        board.poses[row, :, step].copy(),
-        board.velocities[row, :, step].copy(),
-        board.valid[row, :, step].copy(),
-        board.sizes_m[row],
-        own.ego,
-        own.usual_count,
-        own.usual_entries_per_s,
-    )
+    poses, velocities = board.poses[row, :, step].copy(), board.velocities[row, :, step].copy()
+    if 0 < own.on_map_at < step - FRAME_STEPS:
+        for axis in range(3):
+            poses[own.ego, axis] = board.poses[row, own.ego, own.on_map_at, axis]
+        velocities[own.ego, 0], velocities[own.ego, 1] = 0.0, 0.0
+    valid, sizes_m = board.valid[row, :, step].copy(), board.sizes_m[row]
+    return Moment(poses, velocities, valid, sizes_m, own.ego, own.usual_count, own.usual_entries_per_s)
 
 
 @kernel

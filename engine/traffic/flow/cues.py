@@ -1,4 +1,4 @@
-"""The control tokens of a training scene: the constraints behind its motion, and some made up in hindsight."""
+"""A training scene's control tokens: the constraints behind its motion, and some made up in hindsight."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -14,7 +14,7 @@ from .agents import NO_COMMAND
 from .commands import SHIFTS, TURNS, command_action, command_speed, set_rate
 from .tokens import FRAME_STEPS
 
-# How often a constraint is shown. The rest pass for the drivers' own ideas, from which free sampling is learned.
+# How often a constraint is shown. The rest pass for the drivers' own ideas, and teach free sampling.
 _SHOWN = {
     **dict.fromkeys(MetaAction, 0.9),
     **dict.fromkeys((MetaAction.TURN_LEFT, MetaAction.TURN_RIGHT, MetaAction.KEEP_STRAIGHT), 0.55),

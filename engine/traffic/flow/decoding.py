@@ -12,11 +12,11 @@ from hardmile.engine.scene.tracks import Category
 from .agents import move, take_action, take_way
 from .board import Board, coast, moment_on, remove
 from .choices import CHOICE, CHOICES
-from .evidence import settle_exits
 from .features import FEATURES, LIFE, NEAR_SEGMENTS, observe
 from .neighbours import COURSE, NEIGHBOURS, SIGHTING, plot_course
 from .network import FlowNetwork
 from .population import cast_shadows, describe_life
+from .presence import settle_exits
 from .segments import Segments
 from .stage import Stage
 from .tokens import ACCELERATIONS_MPS2, AIMS_M, EXITS, FRAME_STEPS, UNKNOWN_ACTION, draw, noise_keys
@@ -79,7 +79,7 @@ class Decoder:
         board.roles["known"][own] += 1
 
         exits = sample(network.lifecycle(at), LIFECYCLE).astype(bool)
-        settle_exits(board, stage.evidence, rows, agents, exits, step)
+        settle_exits(board, stage.evidence, stage.ways, rows, agents, exits, step)
         tokens = np.full(
             (driven.shape[0], driven.shape[1] + 1), UNKNOWN_ACTION
         )  # the last is an empty slot's

@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 
 from hardmile.engine.scene.constraints import Constraint, Lifecycle, MetaAction, RolloutRequest, SpeedIntent
-from hardmile.engine.scene.conventions import HISTORY_STEPS, STEP_S
+from hardmile.engine.scene.conventions import STEP_S
 from hardmile.engine.scene.tracks import Category, Tracks
 from hardmile.engine.traffic.cast import Cast
 from hardmile.engine.traffic.labels import label_meta_actions
@@ -16,7 +16,7 @@ from hardmile.engine.traffic.routes import index_at, straight_path
 from hardmile.engine.traffic.state import blank_agents, pose_of
 
 from .agents import route_of
-from .board import LEAD_STEPS, Board, coast, place, remove
+from .board import LEAD_STEPS, PRESENT_STEP, Board, coast, place, remove
 from .choices import CHOICE, CHOICES, find_choices, lane_of
 from .commands import SHIFTS, TURNS, command_action, command_speed, set_rate
 from .evidence import note_turns
@@ -26,6 +26,7 @@ from .tokens import FRAME_STEPS
 _FOREVER = 2**40
 _SOONEST_DONE_STEPS = 15
 _MEETING_M = 3.0
+_BODY = ("x", "y", "heading", "cos", "sin", "speed", "length_m", "width_m", "category", "present")
 _ORDERS = (SpeedIntent.YIELD_TO, SpeedIntent.GO_BEFORE)
 
 
@@ -40,7 +41,7 @@ def _nearest_frame(step: int) -> int:
 
 
 class Direction:
-    """The map decides only whether a request is possible, and the labeller when it is done; the model drives."""
+    """The map only says whether a request is possible, and the labeller when it is done. The model drives."""
 
     def __init__(self, stage: Stage, cast: Cast, request: RolloutRequest) -> None:
         self._stage, self._cast, self._ego = stage, cast, request.ego
@@ -56,7 +57,7 @@ class Direction:
     def assign_roles(self, board: Board, row: int) -> None:
         roles, logged = board.roles[row], len(self._stage.scene.tracks)
         starts = [_nearest_frame(_span(constraint)[0]) for constraint in self._constraints]
-        board.rows["takes_over"][row] = min([LEAD_STEPS + HISTORY_STEPS, *starts])
+        board.rows["takes_over"][row] = min([PRESENT_STEP, *starts])
         roles["inserted"][logged : len(self._cast.ids)] = True
         steered = {self._ego}
         for constraint in self._constraints:
@@ -106,10 +107,13 @@ class Direction:
             action = constraint.action
             if action is None or step >= max(end, begun + 1) or self._is_done(board, row, step, number):
                 continue
-            command_action(command, action, step == begun, (end - step) * STEP_S)
+            left_s = (end - step) * STEP_S
             if action == MetaAction.STATIONARY:
+                # Told that the span is nearly over, the model would not finish stopping.
+                command_action(command, action, step == begun, max(left_s - 1.0, 1.0))
                 set_rate(command, constraint)
             else:
+                command_action(command, action, step == begun, left_s)
                 board.roles["guided"][row, agent] = False
 
     def _begin(self, board: Board, row: int, step: int, number: int) -> bool:
@@ -138,18 +142,7 @@ class Direction:
 
     def _manoeuvres(self, agents: np.ndarray, agent: int) -> Manoeuvres:
         bodies = blank_agents(len(agents))
-        for name in (
-            "x",
-            "y",
-            "heading",
-            "cos",
-            "sin",
-            "speed",
-            "length_m",
-            "width_m",
-            "category",
-            "present",
-        ):
+        for name in _BODY:
             bodies[name] = agents[name]
         lane = lane_of(agents[agent], self._stage.ways)
         return Manoeuvres(self._stage.scene.lanes, bodies, agent, lane, turns_across=False)

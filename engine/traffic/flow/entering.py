@@ -4,18 +4,19 @@ import numpy as np
 import torch
 
 from hardmile.engine.scene.geometry import transform
+from hardmile.engine.scene.road_map import RoadMap
 from hardmile.engine.scene.tracks import Category
 from hardmile.engine.scene.visibility import is_in_view
 
 from .agents import new_agents
 from .board import Board, moment_on, place, with_room
 from .decoding import Decoder
-from .evidence import intrudes
 from .network import EntryNetwork
 from .population import CROWD_FEATURES, SITE_FEATURES, describe_crowd, describe_sites, nearest_sites
+from .presence import intrudes
 from .tokens import ENTRY_SIZES, ENTRY_STATES, ENTRY_TOKENS, draw, noise_keys
 
-_DRAWS = 8  # for each agent; one in plain view or in somebody's way is drawn again
+_DRAWS = 8  # for each agent; one in plain view, in somebody's way or driving off the road is drawn again
 _FIRST_HEAD = 8  # of the noise, past those of living agents
 _FLOOR = 0.01
 
@@ -53,13 +54,14 @@ def sample_entries(decoder: Decoder, board: Board, rows: np.ndarray, step: int) 
     board = with_room(board, int((board.rows["agents"][rows] + counts).max()), 0)
     for row, wanted, own, proposals in zip(rows[busy], counts[busy], near, tokens, strict=True):
         for proposal in proposals[: _DRAWS * wanted].tolist():
-            wanted -= _admit(board, row, step, proposal, segments.places[own[proposal[EntryNetwork.SITE]]])
+            site = segments.places[own[proposal[EntryNetwork.SITE]]]
+            wanted -= _admit(board, row, step, proposal, site, decoder.stage.scene.map)
             if not wanted:
                 break
     return board
 
 
-def _admit(board: Board, row: int, step: int, tokens: list[int], site: np.ndarray) -> bool:
+def _admit(board: Board, row: int, step: int, tokens: list[int], site: np.ndarray, road: RoadMap) -> bool:
     category, agent, ego = tokens[0], board.rows["agents"][row], board.rows["ego"][row]
     left_m, along_m, skew_rad, speed_mps = (
         values[token] for values, token in zip(ENTRY_STATES, tokens[EntryNetwork.SITE + 1 :], strict=True)
@@ -68,6 +70,8 @@ def _admit(board: Board, row: int, step: int, tokens: list[int], site: np.ndarra
         values[token] for values, token in zip(ENTRY_SIZES, tokens[1:], strict=False)
     ]
     pose = transform(site[:3], np.array([along_m, left_m, skew_rad]))
+    if category == Category.VEHICLE and speed_mps and not road.on_road(pose[None])[0]:
+        return False
     place(board, row, agent, step, pose, speed_mps if category <= Category.BICYCLE else 0.0)
     motion = board.poses[row], board.velocities[row], board.sizes_m[row], board.valid[row]
     if is_in_view(*motion, ego, agent, step) or intrudes(board, row, agent, step, False):

@@ -30,9 +30,9 @@ class HistoryAttention(nn.Module):
         self.age_bias = nn.Parameter(-torch.logspace(0.3, -1, heads)[:, None] * torch.arange(HISTORY_FRAMES))
 
     def forward(self, x: Tensor, known: Tensor, cached: Tensor | None) -> tuple[Tensor, Tensor]:
-        """x (R, T, width) follows the frames in `cached` (R, P, 2 width). `known` (R, T) counts each one's past.
+        """x (R, T, width) follows the frames in `cached` (R, P, 2 width).
 
-        Also returns the new keys and values.
+        `known` (R, T) counts each frame's past. Also returns the new keys and values.
         """
         normed = self.norm(x)
         new = self.key_value(normed)

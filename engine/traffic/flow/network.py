@@ -1,4 +1,4 @@
-"""BehaviorFlow's network: for each frame it decodes lifecycles, then meta-actions, then states (equation 11)."""
+"""The network: for each frame it decodes lifecycles, then meta-actions, then states (equation 11)."""
 
 from dataclasses import dataclass, replace
 
@@ -63,7 +63,7 @@ class FlowNetwork(nn.Module):
     ) -> tuple[Decoding, Tensor]:
         """Reads rows (R, T, FEATURES) of T successive frames, with their near segments' encodings.
 
-        `cache` (R, P, depth, 2 width) holds the keys and values of the frames before. Also returns the new ones.
+        `cache` (R, P, depth, 2 width) holds the earlier frames' keys and values. Also returns the new ones.
         """
         own, *lists, life = rows.flatten(0, 1).split(WIDTHS, dim=-1)
         neighbours, ways, places = (

@@ -1,4 +1,4 @@
-"""The input of the lifecycle tokens. Logs gain and lose tracks by range and occlusion, so it is seen from the ego."""
+"""The lifecycle tokens' input, seen from the ego: logs gain and lose tracks by range and occlusion."""
 
 import math
 from typing import NamedTuple

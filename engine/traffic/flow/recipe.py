@@ -29,7 +29,7 @@ _COOLING = 0.6
 
 
 class FlowRecipe:
-    """Each worker keeps a pool of prepared scenes that slides with the step, so a resumed run sees the same."""
+    """Each worker's pool of prepared scenes slides with the step, so a resumed run sees the same data."""
 
     def __init__(
         self,

@@ -19,14 +19,15 @@ from .board import LEAD_STEPS, Board, coast, empty_board, seat, with_room
 from .decoding import Decoder
 from .direction import Direction
 from .entering import sample_entries
-from .evidence import apply_log, catch_up, drop_intruders
 from .layers import HISTORY_FRAMES
 from .population import take_census
+from .presence import drop_intruders
+from .takeover import apply_log, catch_up
 from .tokens import FRAME_STEPS, UNKNOWN_ACTION
 
 
 class FlowRollout:
-    """A `Rollout`. A frame is decoded at its first step, so how the steps are cut into calls changes nothing."""
+    """A `Rollout`. A frame is decoded at its first step, however the steps are cut into calls."""
 
     def __init__(self, decoder: Decoder, requests: Sequence[RolloutRequest]) -> None:
         stage, size = decoder.stage, decoder.network.size

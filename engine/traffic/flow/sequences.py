@@ -1,4 +1,4 @@
-"""Training sequences: an agent drives by its logged tokens, with noise, and each label leads back to the log."""
+"""Training sequences: an agent drives its logged tokens with noise, and each label leads back to the log."""
 
 import math
 from typing import NamedTuple
@@ -68,7 +68,7 @@ def _action_at(log: Log, frame: int, agent: int) -> int:
 
 @kernel
 def _label_way(me: Record, log: Log, ways: Ways, frame: int, agent: int, choices: np.ndarray) -> int:
-    """Puts the agent on the way that its log takes, and returns that choice, or -1 if the log does not tell."""
+    """Puts the agent on the way that its log takes, and returns that choice, or -1 if it is unknown."""
     trail = np.empty((_TRAIL_POINTS, 4))
     points = lay_trail(log.poses[agent], log.labels[agent], log.steps[frame], trail)
     taken = -1
@@ -80,7 +80,7 @@ def _label_way(me: Record, log: Log, ways: Ways, frame: int, agent: int, choices
 
 @kernel
 def replay(log: Log, ways: Ways, agents: np.ndarray, told: bool) -> np.ndarray:
-    """(F, A): every agent at every frame. If `told`, as if the model had driven it; else from its poses alone."""
+    """(F, A): every agent at every frame. If `told`, as if the model drove it; else from its poses."""
     states, choices = np.empty((len(log.steps), len(agents)), agents.dtype), np.empty(CHOICES, CHOICE)
     for a in range(len(agents)):
         me = agents[a]

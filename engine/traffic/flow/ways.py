@@ -1,4 +1,4 @@
-"""Ways: the lane chains that a state token can be relative to. Each lane starts a few, one for each branch."""
+"""Ways: the lane chains that a state token can be relative to. A lane starts one for each branch."""
 
 import heapq
 from collections import Counter
