@@ -18,7 +18,8 @@ from .unit import Edit, Refusal
 _MOST_JUMP_M = 0.3  # in one step, beyond what the velocity explains
 _MOST_ACCELERATION_MPS2 = 12.0
 _MOST_YAW_RATE_RADPS = 2.0
-_MAP_EDGE_M = 3.0
+_ASTRAY_M = 3.0
+_MAP_EDGE_M = 10.0
 
 
 def implausible(
@@ -61,19 +62,34 @@ def implausible(
 def _leaves_road(
     road_map: RoadMap, log: Tracks, rollout: Tracks, agent: int, changed: np.ndarray, edited: Collection[int]
 ) -> bool:
-    on_road = road_map.on_road(rollout.poses[agent, changed])
+    steps = np.flatnonzero(changed)
+    on_road = road_map.on_road(rollout.poses[agent, steps])
     if on_road.all():
         return False
-    if agent >= len(log):
-        # One that the traffic model brought in may be parked beside the road.
-        return agent in edited or bool(rollout.speeds(agent)[changed][~on_road].max() > AT_REST_MPS)
     if agent in edited:
         # One that was parked off the mapped road may join it, and must then stay.
-        return not on_road[-1] or not on_road[on_road.argmax() :].all()
-    # A reacting agent keeps to its logged way, mapped or not. Past the log's end it may leave the map.
-    off_road = rollout.poses[agent, changed & log.valid[agent]][~on_road[log.valid[agent, changed]], :2]
-    logged = log.poses[agent, log.valid[agent], :2]
-    return bool(len(off_road)) and np.hypot(*(off_road[:, None] - logged).T).min(axis=0).max() > _MAP_EDGE_M
+        return agent >= len(log) or not on_road[-1] or not on_road[on_road.argmax() :].all()
+    steps = steps[~on_road]
+    if agent >= len(log):
+        # One that the traffic model brought in may be parked beside the road.
+        steps = steps[rollout.speeds(agent)[steps] > AT_REST_MPS]
+    elif len(logged := log.poses[agent, log.valid[agent], :2]):
+        # A reacting agent keeps to its logged way, mapped or not.
+        apart_m = np.hypot(*(rollout.poses[agent, steps, None, :2] - logged).T).min(axis=0)
+        steps = steps[apart_m > _ASTRAY_M]
+        if log.valid[agent, steps].any():
+            return True
+        if not road_map.on_road(logged[-1:])[0]:
+            return False
+    return bool(len(steps)) and not _at_map_edge(road_map, rollout.poses[agent, steps[0]])
+
+
+def _at_map_edge(road_map: RoadMap, pose: np.ndarray) -> bool:
+    """Whether a lane ends nearby with no successor, as where a map is cropped."""
+    lines = road_map.centerlines
+    last_lanes = np.setdiff1d(np.arange(len(lines)), road_map.successor_links[:, 0])
+    ends = lines.points[lines.offsets[last_lanes + 1] - 1]
+    return bool((np.hypot(*(ends - pose[:2]).T) < _MAP_EDGE_M).any())
 
 
 @kernel

@@ -51,13 +51,14 @@ def _under_way(scene: Scene) -> np.ndarray:
     first_steps = tracks.valid.argmax(axis=1)
     from_start = tracks.poses[..., :2] - tracks.poses[np.arange(len(tracks)), first_steps, None, :2]
     travels = (np.linalg.norm(from_start, axis=2) * tracks.valid).max(axis=1) > _PARKED_WITHIN_M
-    travels &= (tracks.categories <= Category.BICYCLE) & (tracks.valid.sum(axis=1) >= _SHORTEST_STEPS)
+    # Maps hold no pavements, so a walker's log is its best guide until something disturbs it.
+    travels &= np.isin(tracks.categories, (Category.VEHICLE, Category.BICYCLE))
+    travels &= tracks.valid.sum(axis=1) >= _SHORTEST_STEPS
     settled = (steps >= first_steps[:, None] + _SETTLING_STEPS) | (first_steps == 0)[:, None]
 
     speeds, headings = np.linalg.norm(tracks.velocities, axis=2), tracks.poses[..., 2]
     forward = tracks.velocities[..., 0] * np.cos(headings) + tracks.velocities[..., 1] * np.sin(headings)
-    walks = tracks.categories == Category.PEDESTRIAN
-    faces_ahead = (forward > _LEAST_FORWARD_SHARE * speeds) | walks[:, None]
+    faces_ahead = forward > _LEAST_FORWARD_SHARE * speeds
 
     # Beyond a cropped map, only the log knows where the road goes.
     mapped, asked = np.ones_like(tracks.valid), tracks.valid & travels[:, None]
