@@ -101,7 +101,7 @@ class FlowNetwork(nn.Module):
         memory = at.memory + tokens.to(at.memory.dtype) @ self.neighbour_action
         at = _through(self.way_blocks, replace(at, x=at.x + self.own_action(action), memory=memory))
         ways = slice(NEIGHBOURS, NEIGHBOURS + CHOICES)
-        logits = 0.3 * self.way_query(at.x)[:, None] @ at.memory.mT + at.bias
+        logits = (at.memory @ (0.3 * self.way_query(at.x))[..., None]).mT + at.bias
         return at, logits[:, 0, ways]
 
     def acceleration(self, at: Decoding, choice: Tensor) -> tuple[Decoding, Tensor]:
