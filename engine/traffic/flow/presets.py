@@ -26,7 +26,7 @@ class FlowPreset:
 
 PRESETS = {
     "tiny": FlowPreset(NetworkSize(32, 16, 2, 1), 20, 10, 16, 4, 0.05, 4e-3),
-    "cpu": FlowPreset(NetworkSize(96, 48, 4, 1), 12_000, 1_500, 256, 800, 0.56, 3e-3),
+    "cpu": FlowPreset(NetworkSize(96, 48, 4, 1), 9_000, 1_500, 256, 800, 0.56, 3e-3),
     "a100": FlowPreset(NetworkSize(256, 128, 8, 2), 100_000, 20_000, 1024, 4_000, 1.0, 1.5e-3),
     "h100": FlowPreset(NetworkSize(384, 128, 8, 3), 200_000, 40_000, 2048, 8_000, 1.0, 1e-3),
 }

@@ -24,7 +24,7 @@ Drills = Callable[[int, int], tuple[Scene, Sequence[Constraint]]]
 
 _LOGS_SHARE = 0.5  # the drills keep up the control tokens and rare actions, which logs lack
 _TUNING_RATE = 0.25
-_WARM_UP = 0.015
+_WARM_UP = 0.02
 _COOLING = 0.6
 
 
