@@ -41,6 +41,7 @@ from .windows import driven_plan, past_speed_mps, poses_from
 
 _STEPS_TO_SHOW = 25  # how long after its last part starts an edit may take to show
 _FORKS = 3
+_BEYOND_THE_PLAN = ("overlap", "leaves_road", "edit_not_realised")  # which another plan hardly ever mends
 _WAITING_MPS = 1.0
 _JUNCTION_AHEAD_M = np.arange(0.0, 15.0, 2.5)
 # What a label's path is called when the edit steers the ego.
@@ -179,9 +180,7 @@ def _label(scene: Scene, past: Rollout, drafts: dict[int, _Draft]) -> dict[int, 
     """Forks the traffic for each row's best plan, then its next, until one passes as the others react."""
     outcomes: dict[int, Variant | Refusal] = {}
     for rank in range(_FORKS):
-        rows = [
-            r for r in drafts if rank < len(drafts[r].candidates) and not isinstance(outcomes.get(r), Variant)
-        ]
+        rows = [r for r in drafts if rank < len(drafts[r].candidates) and _may_mend(outcomes.get(r))]
         if not rows:
             break
         final = past.fork(rows)
@@ -193,6 +192,10 @@ def _label(scene: Scene, past: Rollout, drafts: dict[int, _Draft]) -> dict[int, 
             else:
                 outcomes[row] = _verify(scene, drafts[row], drafts[row].candidates[rank], final.tracks(fork))
     return outcomes
+
+
+def _may_mend(outcome: Variant | Refusal | None) -> bool:
+    return outcome is None or (isinstance(outcome, Refusal) and outcome.reason not in _BEYOND_THE_PLAN)
 
 
 def _pinned(snapshot: Snapshot, candidate: Candidate) -> np.ndarray:

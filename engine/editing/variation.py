@@ -14,7 +14,8 @@ from .simulation import Attempt, simulate
 from .surroundings import Surroundings
 from .unit import Outlines, Refusal, Seed, Unit, Variant
 
-_BATCH = 16
+_BATCH_TRACKS = 4096  # over a batch's rows, which bounds its memory
+_BATCH_ROWS = (8, 64)
 _ATTEMPTS_PER_VARIANT = 6
 _LEAST_ATTEMPTS = 64
 _PATIENCE = 16  # a seed rests after this many refusals beyond what its variants have earned it
@@ -63,8 +64,12 @@ def vary(
     outlines = {key: list(earlier) for key, earlier in unit.earlier.outlines.items()}
     surroundings: dict[Seed, Surroundings] = {}
     numbers = count()
+    most_rows = min(max(_BATCH_TRACKS // len(scene.tracks), _BATCH_ROWS[0]), _BATCH_ROWS[1])
 
-    while room := min(_BATCH, wanted - len(unit.variants), budget - turns.tried.total()):
+    while (missing := wanted - len(unit.variants)) > 0:
+        # A learned model is slow on small batches, so each asks for all that the yield so far calls for.
+        tried = turns.tried.total()
+        room = min(most_rows, budget - tried, ceil(missing * (tried + 1) / (len(unit.variants) + 1)))
         batch = [mined for _ in range(room) if (mined := turns.take())]
         if not batch:
             break

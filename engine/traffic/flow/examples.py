@@ -68,7 +68,10 @@ def make_examples(scene: Scene, constraints: Sequence[Constraint], rng: np.rando
     lifecycles = label_lifecycles(tracks.valid)
     coming = steps[:, None] + 1 + np.arange(FRAME_STEPS)
     log = Log(
-        *map(np.ascontiguousarray, (tracks.poses, tracks.velocities, tracks.valid, tracks.sizes_m)),
+        stage.evidence.poses,
+        stage.evidence.velocities,
+        stage.evidence.valid,
+        np.ascontiguousarray(tracks.sizes_m),
         labels,
         np.ascontiguousarray((lifecycles[:, coming] == Lifecycle.EXIT).any(axis=2).T),
         steps,
@@ -88,12 +91,12 @@ def make_examples(scene: Scene, constraints: Sequence[Constraint], rng: np.rando
     roll_sequences(log, stage.ways, stage.segments, told, guessed, sequences, rng, rows, tokens)
     # Sequences lie end to end, and each frame's KNOWN token keeps it from attending to another's.
     whole = len(rows) // SEQUENCE_FRAMES * SEQUENCE_FRAMES
-    rows, tokens, weights = (
+    cut_rows, cut_tokens, weights = (
         part[:whole].reshape(-1, SEQUENCE_FRAMES, *part.shape[1:]) for part in (rows, tokens, weights)
     )
     entering = (lifecycles[:, coming] == Lifecycle.ENTER).any(axis=2)[:, :-1] & tracks.valid[:, steps[1:]]
     entries = _entries(log, tracks, stage.segments, entering.T, rng)
-    return Examples(rows.astype(np.float16), tokens, weights, stage.segments.shapes, *entries)
+    return Examples(cut_rows.astype(np.float16), cut_tokens, weights, stage.segments.shapes, *entries)
 
 
 def _censuses(valid: np.ndarray, steps: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -20,17 +20,10 @@ SITE_FEATURES = 12
 _BEARINGS = 128
 
 
-class Census(NamedTuple):
-    """What is usual for a scene."""
-
-    count: float
-    entries_per_s: float
-
-
-def take_census(valid: np.ndarray) -> Census:
-    """From the validity (A, T) of a stretch of log."""
+def take_census(valid: np.ndarray) -> tuple[float, float]:
+    """The usual count of agents and their entries a second, from the validity (A, T) of a stretch of log."""
     entries = (valid.any(axis=1) & ~valid[:, 0]).sum()
-    return Census(float(valid.sum(axis=0).mean()), float(entries / (max(valid.shape[1] - 1, 10) * STEP_S)))
+    return float(valid.sum(axis=0).mean()), float(entries / (max(valid.shape[1] - 1, 10) * STEP_S))
 
 
 class Moment(NamedTuple):

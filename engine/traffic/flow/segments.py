@@ -34,7 +34,7 @@ def cut_segments(graph: LaneGraph) -> Segments:
     left = _PROBE_M * np.column_stack([-edges[:, SIN], edges[:, COS]])
     road_left, road_right = road.on_road(edges[:, :2] + left), road.on_road(edges[:, :2] - left)
     edges[road_right, HEADING] += math.pi
-    edges[np.ix_(road_right, [COS, SIN, -1])] *= -1
+    edges[np.ix_(road_right, np.array([COS, SIN, -1]))] *= -1
     edges = edges[road_left != road_right]  # areas overlap, and only their outer sides are edges
     pieces = np.concatenate([lanes, edges, _pieces(_outlines(road.crosswalks), _EDGE_PIECE_M)])
 

@@ -80,7 +80,8 @@ def find_ways(graph: LaneGraph, lights: Lights) -> Ways:
 
 def _branches(graph: LaneGraph, lane: int) -> list[tuple[list[int], tuple[int, float, float]]]:
     """The straightest chain, then the nearest of each kind of turn, then the other branches."""
-    queue, found, kinds = [(0.0, [lane])], [], Counter[int]()
+    queue, kinds = [(0.0, [lane])], Counter[int]()
+    found: list[tuple[int, int, list[int], tuple[int, float, float]]] = []
     while queue and len(found) < _MOST_EXPLORED:
         _, start = heapq.heappop(queue)
         beyond_m = sum(graph.lengths_m[after] for after in start[1:])
