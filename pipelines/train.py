@@ -43,7 +43,9 @@ def run_training(
         else:
             out.write_json("summary.json", _train(config, build_recipe, entries, out))
         summary = out.read_json("summary.json")
-    source = counted(summary["scenes_read"], "scene") if entries else "the sample town"
+    source = f"draws from {counted(summary['scenes_read'], 'scene')}" if entries else "the sample town"
+    if drives := summary["drives_seen"]:
+        source += f" (the weights have seen {counted(drives, 'drive')})"
     say(
         f"Trained for {counted(summary['steps'], 'step')} on {source} in {summary['seconds']:,.0f} s. "
         f"Final losses: {shown_losses(summary['losses'])}.\n"
@@ -94,6 +96,7 @@ def _train(
         "losses": final.history[-1].losses,
         "workers": gang.workers,
         "scenes_read": len(readable),
+        "drives_seen": len(final.state.get("drives", ())),
         "scenes_skipped": skipped.total(),
         "skipped": dict(skipped.most_common()),
         "weights_digest": weights_digest(config.out),

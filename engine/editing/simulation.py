@@ -82,10 +82,11 @@ def simulate(scene: Scene, traffic: TrafficModel, attempts: Sequence[Attempt]) -
     if not attempts:
         return []
     future = traffic.start(scene, [attempt.request for attempt in attempts])
-    pasts, step = {}, 0
-    for present in range(HISTORY_STEPS, max(_last_present(one.edit) for one in attempts) + 1, POSE_STRIDE):
+    presents, pasts, step = [_presents(attempt) for attempt in attempts], {}, 0
+    for present in sorted(set().union(*presents)):
         future.step(present - step)
-        pasts[present], step = future.fork(range(len(attempts))), present
+        rows = [row for row, own in enumerate(presents) if present in own]
+        pasts[present], step = (rows, future.fork(rows)), present
     future.step(FUTURE_STEPS)
 
     outcomes: dict[int, Variant | Refusal] = {}
@@ -101,21 +102,27 @@ def simulate(scene: Scene, traffic: TrafficModel, attempts: Sequence[Attempt]) -
         else:
             drafts[row] = draft
 
-    for present, past in pasts.items():
-        outcomes |= _label(scene, past, {row: one for row, one in drafts.items() if one.present == present})
+    for present, (rows, past) in pasts.items():
+        due = {
+            k: drafts[row] for k, row in enumerate(rows) if row in drafts and drafts[row].present == present
+        }
+        outcomes |= {rows[k]: outcome for k, outcome in _label(scene, past, due).items()}
     return [outcomes[row] for row in range(len(attempts))]
 
 
-def _last_present(edit: Edit) -> int:
-    last_start = max(constraint.steps[0] for constraint in edit.constraints)
-    return max((last_start + _STEPS_TO_SHOW) // POSE_STRIDE * POSE_STRIDE, HISTORY_STEPS)
+def _presents(attempt: Attempt) -> range:
+    """The keyframes at which an edit may first show. Another agent's part cannot show before it starts."""
+    constraints = attempt.edit.constraints
+    first = max([HISTORY_STEPS, *(c.steps[0] for c in constraints if c.agent != attempt.around.ego_id)])
+    last = max(HISTORY_STEPS, *(c.steps[0] + _STEPS_TO_SHOW for c in constraints))
+    return range(first // POSE_STRIDE * POSE_STRIDE, last + 1, POSE_STRIDE)
 
 
 def _draft(scene: Scene, attempt: Attempt, tracks: Tracks) -> _Draft | Refusal:
     """Picks the sample's present, and searches plans against the future in which the model drives the ego."""
     around, edit = attempt.around, attempt.edit
     ego, first_step = around.seed.window.ego, around.seed.window.first_step
-    steps = _last_present(edit) + FUTURE_STEPS + 1
+    steps = _presents(attempt)[-1] + FUTURE_STEPS + 1
     tracks, log = tracks.during(0, steps), scene.tracks.during(first_step, steps)
     present = ReadBack(scene.lanes, log, tracks, ego, edit).first_present()
     if present is None:

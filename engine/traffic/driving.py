@@ -200,6 +200,8 @@ def _drop_intruders(agents: np.ndarray, departing: np.ndarray, log: np.ndarray, 
     for a in range(log.shape[1]):
         me = agents[a]
         if me.present and not (me.driven or me.pinned or log[now - 1, a].present):
+            if log[:now, a]["present"].any():
+                continue  # back from a dropout, and already seen
             for b in departing:
                 other = agents[b]
                 if other.present and on_collision_course(

@@ -113,3 +113,14 @@ def test_an_added_vehicle_may_not_vanish_at_the_edge_of_the_map():
 def test_a_cyclist_gets_a_berth():
     scene = scene_of(mover(0, 0, 10), cyclist=mover(15, -1.9, 4, category=Category.BICYCLE))
     assert judged(scene, CRUISE) == (True, "close_pass")
+
+
+@pytest.mark.parametrize(
+    ("start_x", "drift_m", "reason"), [(30, -0.15, "leaves_road"), (250, 0.0, None), (30, 0.0, None)]
+)
+def test_past_its_logs_end_a_vehicle_may_leave_only_at_the_maps_edge(start_x, drift_m, reason):
+    rollout = scene_of(mover(0, 0, 10), other=mover(start_x, 0, 15)).tracks.during(0, 66)
+    log = rollout.during(0, 20).during(0, 66)
+    rollout.poses[1, 20:, 1] += drift_m * np.arange(46)
+    edit = Edit("test", (Constraint("ego", -1.5, 5.0, action=MetaAction.KEEP_STRAIGHT),))
+    assert getattr(implausible(SCENE.map, log, rollout, 0, edit, 15), "reason", None) == reason

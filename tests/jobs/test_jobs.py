@@ -185,6 +185,7 @@ def test_a_users_edit_runs_and_a_shortfall_is_reported(town, tmp_path, capsys):
         edits=tmp_path / "edits.yaml",
         scenes=["town-0-0000"],
         samples=900,
+        traffic="rules",
         **QUICK,
     )
     assert 0 < summary["samples"] <= summary["failures"]  # a fixed edit gives one sample a window at most

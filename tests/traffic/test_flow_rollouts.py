@@ -193,3 +193,9 @@ def test_a_planner_drives_the_ego_step_by_step_and_hands_it_back(flow):
 def test_a_scene_without_lanes_rolls(flow):
     scene = scene_of(RoadMap.from_lanes([], []), {"ego": ((0, 0, 0), 8.0)}, 20)
     assert roll(scene, model=flow).valid[0].all()
+
+
+def test_a_reversing_car_slows_to_rest_when_its_log_ends(flow):
+    scene = scene_of(avenue(), FAR_EGO | {"car": ((360, 3.5, math.pi), -5.5)}, 40)
+    speeds = roll(scene, Constraint("car", 0, 9, Lifecycle.ALIVE), model=flow).speeds(1)
+    assert speeds.min() < 0.3 and np.abs(np.diff(speeds)).max() <= 0.4

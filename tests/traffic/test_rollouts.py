@@ -1,5 +1,7 @@
 """The protocol: exact replay, forks, pins and independence."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -16,8 +18,9 @@ from traffic_scenes import (
     states,
 )
 
-from hardmile.engine.scene.constraints import Constraint, MetaAction, RolloutRequest, SpeedIntent
+from hardmile.engine.scene.constraints import Constraint, Lifecycle, MetaAction, RolloutRequest, SpeedIntent
 from hardmile.engine.scene.conventions import EGO_LENGTH_M, EGO_WIDTH_M, keyed_rng
+from hardmile.engine.scene.tracks import Category
 
 AGENTS = {
     "ego": ((30, 0, 0), 10.0),
@@ -117,3 +120,28 @@ def test_a_released_ego_drives_on_from_where_it_was_pinned():
 def test_bad_pins_are_an_error(model, pins):
     with pytest.raises(ValueError, match="pass"):
         start(scene_of(avenue(), AGENTS), model=model).step(5, pins)
+
+
+def hidden(scene, agent, steps):
+    valid = scene.tracks.valid.copy()
+    valid[agent, steps] = False
+    return replace(scene, tracks=replace(scene.tracks, valid=valid))
+
+
+def test_an_obstacle_returns_from_a_dropout_even_in_the_egos_way(model):
+    scene = scene_of(avenue(), {"ego": ((20, 0, 0), 10.0), "stopped": ((75, 0, 0), 0.0)})
+    rollout = start(hidden(scene, 1, slice(25, 38)), model=model)
+    rollout.step(65, states(scene.tracks, 0)[None, 1:66] + (0.5, 0, 0, 0))
+    assert rollout.tracks(0).valid[1, 38:].all()
+
+
+def test_a_close_call_that_the_log_holds_begins_as_logged(model):
+    walker = (46, -4.5, np.pi / 2), 1.4, Category.PEDESTRIAN
+    scene = hidden(scene_of(avenue(), {"ego": ((20, 0, 0), 8.0), "walker": walker}), 1, slice(0, 18))
+    assert roll(scene, model=model, steps=40).valid[1, 18:].all()
+
+
+def test_the_order_of_constraints_does_not_matter(model):
+    scene = scene_of(avenue(), {"ego": ((20, 3.5, 0), 8.0)})
+    constraints = Constraint("new", 0, 3, Lifecycle.ALIVE), enter("new", 0, (80, 0, 0), 5)
+    assert_same(roll(scene, *constraints, model=model), roll(scene, *constraints[::-1], model=model))

@@ -20,14 +20,15 @@ def command_action(command: Record, action: MetaAction, begins: bool, left_s: fl
 
 
 def set_rate(command: Record, constraint: Constraint) -> None:
-    command["rate_mps2"] = min(constraint.acceleration_mps2 or 0.0, _HARDEST_MPS2)
+    if constraint.acceleration_mps2:
+        command["rate_mps2"] = min(constraint.acceleration_mps2, _HARDEST_MPS2)
 
 
 def command_speed(command: Record, constraint: Constraint, other: int, start: int, end: int) -> None:
     """`start` and `end` count steps from the frame's first."""
     if constraint.speed in (SpeedIntent.YIELD_TO, SpeedIntent.GO_BEFORE):
-        command["other"], command["order"] = other, 1 if constraint.speed is SpeedIntent.GO_BEFORE else -1
+        command["other"], command["order"] = other, 1 if constraint.speed == SpeedIntent.GO_BEFORE else -1
     elif command["pace"] >= 0:  # braking outranks speeding up
-        command["pace"] = -1 if constraint.speed is SpeedIntent.HARD_BRAKE else 1
+        command["pace"] = -1 if constraint.speed == SpeedIntent.HARD_BRAKE else 1
         command["pace_share"] = (min(end, FRAME_STEPS) - max(start, 0)) / FRAME_STEPS
         set_rate(command, constraint)

@@ -45,7 +45,9 @@ class Direction:
 
     def __init__(self, stage: Stage, cast: Cast, request: RolloutRequest) -> None:
         self._stage, self._cast, self._ego = stage, cast, request.ego
-        self._constraints = sorted(request.constraints, key=lambda constraint: constraint.start_s)
+        self._constraints = sorted(
+            request.constraints, key=lambda c: (c.start_s, c.lifecycle != Lifecycle.ENTER)
+        )
         self._begun: dict[int, int] = {}  # by constraint, the step from which it is forced
         self._done: set[int] = set()
 

@@ -74,7 +74,7 @@ def _admit(board: Board, row: int, step: int, tokens: list[int], site: np.ndarra
         return False
     place(board, row, agent, step, pose, speed_mps if category <= Category.BICYCLE else 0.0)
     motion = board.poses[row], board.velocities[row], board.sizes_m[row], board.valid[row]
-    if is_in_view(*motion, ego, agent, step) or intrudes(board, row, agent, step, False):
+    if is_in_view(*motion, ego, agent, step) or intrudes(board, row, agent, step):
         board.valid[row, agent, step] = False
         return False
     board.agents[row, agent] = new_agents(np.array(category), board.sizes_m[row, agent])

@@ -29,7 +29,8 @@ class Evidence(NamedTuple):
     poses: np.ndarray
     velocities: np.ndarray
     valid: np.ndarray
-    last_steps: np.ndarray  # (A,)
+    first_steps: np.ndarray  # (A,)
+    last_steps: np.ndarray
     under_way: np.ndarray  # (A, T): it is steadily tracked, and moves along the mapped road
     turns: np.ndarray  # (A, T): the meta-action to force there; filled by `note_turns`
 
@@ -40,6 +41,7 @@ def gather_evidence(scene: Scene) -> Evidence:
         np.ascontiguousarray(tracks.poses),
         np.ascontiguousarray(tracks.velocities),
         np.ascontiguousarray(tracks.valid),
+        tracks.valid.argmax(axis=1),
         np.where(tracks.valid, np.arange(tracks.steps), -1).max(axis=1),
         np.ascontiguousarray(_under_way(scene)),
         np.full(tracks.valid.shape, -1, np.int8),

@@ -100,7 +100,7 @@ def make_examples(scene: Scene, constraints: Sequence[Constraint], rng: np.rando
 
 
 def _censuses(valid: np.ndarray, steps: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A rollout takes its census from the log so far. That of the whole log teaches a return to the mean."""
+    """A rollout may get a scene that is cut short. A whole log's census teaches a return to the mean."""
     stop = valid.shape[1] if rng.random() < 0.7 else rng.integers(HISTORY_STEPS, valid.shape[1])
     return np.tile(take_census(valid[:, :stop]), (len(steps), 1))
 

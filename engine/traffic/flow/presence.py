@@ -54,25 +54,39 @@ def _runs_out_of_map(me: Record, ways: Ways) -> bool:
 
 
 @kernel
-def intrudes(board: Board, b: int, a: int, step: int, driven_only: bool) -> bool:
+def _about_to_hit(
+    poses: np.ndarray, velocities: np.ndarray, sizes_m: np.ndarray, a: int, other: int, step: int
+) -> bool:
+    vx = velocities[a, step, 0] - velocities[other, step, 0]
+    vy = velocities[a, step, 1] - velocities[other, step, 1]
+    return on_collision_course(box_at(poses, sizes_m, a, step), box_at(poses, sizes_m, other, step), vx, vy)
+
+
+@kernel
+def intrudes(board: Board, b: int, a: int, step: int) -> bool:
     """Whether an agent that begins at that step would be in, or about to hit, another."""
-    poses, velocities, sizes_m = board.poses[b], board.velocities[b, :, step], board.sizes_m[b]
-    mine = box_at(poses, sizes_m, a, step)
+    motion = board.poses[b], board.velocities[b], board.sizes_m[b]
     for other in range(board.rows[b].agents):
-        counts = not driven_only or board.roles[b, other].driven or other == board.rows[b].ego
-        if other != a and counts and board.valid[b, other, step]:
-            vx, vy = velocities[a, 0] - velocities[other, 0], velocities[a, 1] - velocities[other, 1]
-            if on_collision_course(mine, box_at(poses, sizes_m, other, step), vx, vy):
-                return True
+        if other != a and board.valid[b, other, step] and _about_to_hit(*motion, a, other, step):
+            return True
     return False
 
 
 @kernel
-def drop_intruders(board: Board, logged: int, step: int) -> None:
-    """A logged track does not begin where the model has put somebody else."""
+def drop_intruders(board: Board, log: Evidence, step: int) -> None:
+    """A logged track does not begin where the model has put somebody else. A logged close call stays."""
     for b in range(len(board.rows)):
-        for a in range(logged if board.rows[b].live and step >= board.rows[b].takes_over else 0):
-            for t in range(step + 1, step + FRAME_STEPS + 1):
-                begins = board.valid[b, a, t] and not board.valid[b, a, t - 1]
-                if begins and not board.roles[b, a].kept_until and intrudes(board, b, a, t, True):
-                    remove(board, b, a, t)
+        row, sizes_m = board.rows[b], board.sizes_m[b]
+        for a in range(len(log.valid) if row.live and step >= row.takes_over else 0):
+            logged = log.first_steps[a]
+            t = logged - row.to_scene
+            if not (step < t <= step + FRAME_STEPS and board.valid[b, a, t]) or board.roles[b, a].kept_until:
+                continue
+            for other in range(row.agents):
+                driven = board.valid[b, other, t] and (board.roles[b, other].driven or other == row.ego)
+                if driven and _about_to_hit(board.poses[b], board.velocities[b], sizes_m, a, other, t):
+                    was_there = other < len(log.valid) and log.valid[other, logged]
+                    if not (
+                        was_there and _about_to_hit(log.poses, log.velocities, sizes_m, a, other, logged)
+                    ):
+                        remove(board, b, a, t)

@@ -43,6 +43,7 @@ class FlowRecipe:
     ) -> None:
         self._preset, self._rank, self._seed, self._drills, self._logs = preset, rank, seed, drills, logs
         self.steps = steps or (preset.steps if start is None else preset.tuning_steps)
+        self._order = keyed_rng("order", seed).permutation(len(logs))
         self._drives: set[str] = set()
         if start is None:
             with torch.random.fork_rng(devices=[]):
@@ -80,7 +81,7 @@ class FlowRecipe:
         rng = keyed_rng("examples", self._seed, number)
         if not self._logs or (number >= self._rank.count and rng.random() > _LOGS_SHARE):
             return make_examples(*self._drills(self._seed, number), rng)
-        scene = self._logs[rng.integers(len(self._logs))].load()
+        scene = self._logs[self._order[number % len(self._logs)]].load()
         self._drives.add(scene.drive)
         return make_examples(scene, (), rng)
 

@@ -22,7 +22,7 @@ from .entering import sample_entries
 from .layers import HISTORY_FRAMES
 from .population import take_census
 from .presence import drop_intruders
-from .takeover import apply_log, catch_up
+from .takeover import apply_log, catch_up, halt_sliders
 from .tokens import FRAME_STEPS, UNKNOWN_ACTION
 
 
@@ -126,12 +126,13 @@ class FlowRollout:
             board.agents["action"][egos] = UNKNOWN_ACTION
             for row, agent in zip(*egos, strict=True):
                 coast(board, row, agent, step, step + FRAME_STEPS)
+        halt_sliders(board, driven, step)
         if driven.any():
             self._decoder.decode(board, commands, driven, step)
         self._direct(
             lambda direction, row: direction.force_lifecycles(board, row, step + 1, step + FRAME_STEPS)
         )
-        drop_intruders(board, len(stage.scene.tracks), step)
+        drop_intruders(board, stage.evidence, step)
 
     def _pin(self, pins: np.ndarray, frame_end: int) -> None:
         board, live = self._board, np.flatnonzero(self._board.rows["live"])

@@ -22,6 +22,7 @@ from .ways import Ways
 _WAIT_NOTICE_STEPS = 15
 _SEARCH_STEPS = 100
 _FORESIGHT_STEPS = 31
+_HALTING_MPS2 = 2.0
 _SHIFT_VALUES = tuple(map(int, SHIFTS))
 
 
@@ -65,6 +66,28 @@ def apply_log(board: Board, log: Evidence, commands: np.ndarray, step: int) -> N
                         _takes_turn(me, log, a, now, command)
             if command.action >= 0:
                 take_action(me, command.action, command.begins)
+
+
+@kernel
+def halt_sliders(board: Board, driven: np.ndarray, step: int) -> None:
+    """The tokens have no motion for an object, or a box that reverses. These first slow to rest."""
+    for b in range(len(board.rows)):
+        for a in range(board.rows[b].agents):
+            me, velocities, poses = board.agents[b, a], board.velocities[b, a], board.poses[b, a]
+            speed = math.hypot(velocities[step, 0], velocities[step, 1])
+            if (
+                driven[b, a]
+                and speed > AT_REST_MPS
+                and (not me.speed or me.category > Category.BICYCLE.value)
+            ):
+                driven[b, a] = False
+                for t in range(step + 1, step + FRAME_STEPS + 1):
+                    share = max(1.0 - _HALTING_MPS2 * (t - step) * STEP_S / speed, 0.0)
+                    for axis in range(2):
+                        velocities[t, axis] = share * velocities[step, axis]
+                        mean_mps = 0.5 * (velocities[t - 1, axis] + velocities[t, axis])
+                        poses[t, axis] = poses[t - 1, axis] + STEP_S * mean_mps
+                    poses[t, 2], board.valid[b, a, t] = poses[step, 2], True
 
 
 @kernel
