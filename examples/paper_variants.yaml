@@ -36,7 +36,9 @@ edits:
       - {agent: ego, action: TurnLeft}
       - {agent: driver-2, action: KeepStraight}
       - {agent: driver-2, speed: yield_to, other: ego}
-      - {agent: pedestrian-2, lifecycle: EXIT}  # these two would hold up the turn
+      - {agent: lead, lifecycle: EXIT}  # these might hold up the turn
+      - {agent: driver-12, lifecycle: EXIT}
+      - {agent: pedestrian-2, lifecycle: EXIT}
       - {agent: pedestrian-3, lifecycle: EXIT}
 
   - name: left_turn_oncoming_first
@@ -48,5 +50,7 @@ edits:
       - {agent: driver-2, action: KeepStraight}
       - {agent: driver-2, speed: hard_brake, acceleration_mps2: 2, start_s: 1, end_s: 2}
       - {agent: ego, speed: yield_to, other: driver-2}
-      - {agent: pedestrian-2, lifecycle: EXIT}  # these two would hold up the turn
+      - {agent: lead, lifecycle: EXIT}  # these might hold up the turn
+      - {agent: driver-12, lifecycle: EXIT}
+      - {agent: pedestrian-2, lifecycle: EXIT}
       - {agent: pedestrian-3, lifecycle: EXIT}

@@ -87,7 +87,9 @@ def vary(
         unit.record.counts["rollouts"] += len(attempts)
 
         for attempt, outcome in zip(attempts, simulate(scene, traffic, attempts), strict=True):
-            if isinstance(outcome, Variant):
+            if isinstance(outcome, Variant) and len(unit.variants) == wanted:
+                outcome = Refusal("over_quota", "")
+            elif isinstance(outcome, Variant):
                 outcome = _unless_it_clashes(outcome, attempt.around.ego_id, outlines)
             mined = attempt.around.seed
             turns.settle(mined, made=isinstance(outcome, Variant))
