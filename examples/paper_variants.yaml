@@ -35,7 +35,8 @@ edits:
     constraints:
       - {agent: ego, action: TurnLeft}
       - {agent: driver-2, action: KeepStraight}
-      - {agent: driver-2, speed: yield_to, other: ego}
+      - {agent: driver-2, speed: yield_to, other: ego, end_s: 5}
+      - {agent: ego, speed: go_before, other: driver-2}
       - {agent: lead, lifecycle: EXIT}  # these might hold up the turn
       - {agent: driver-12, lifecycle: EXIT}
       - {agent: pedestrian-2, lifecycle: EXIT}
@@ -49,7 +50,9 @@ edits:
       - {agent: ego, action: TurnLeft}
       - {agent: driver-2, action: KeepStraight}
       - {agent: driver-2, speed: hard_brake, acceleration_mps2: 2, start_s: 1, end_s: 2}
+      - {agent: driver-2, speed: go_before, other: ego, start_s: -1}
       - {agent: ego, speed: yield_to, other: driver-2}
+      - {agent: driver-20, lifecycle: EXIT}
       - {agent: lead, lifecycle: EXIT}  # these might hold up the turn
       - {agent: driver-12, lifecycle: EXIT}
       - {agent: pedestrian-2, lifecycle: EXIT}
