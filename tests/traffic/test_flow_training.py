@@ -70,6 +70,20 @@ def test_tuning_starts_from_the_weights_and_records_its_drives(tmp_path, flow):
     assert tuned.drives == {"my drive"} and tuned.digest != flow.digest
 
 
+def test_tuning_ends_halfway_back_to_its_start_even_when_resumed(tmp_path, flow):
+    write_scenes(Folder.at(tmp_path), "0.parquet", [make_town_scene(3, 0)])
+    first, second, plain = (
+        tiny(logs=find_logs(str(tmp_path)).entries, start=BUNDLED_WEIGHTS, steps=2) for _ in range(3)
+    )
+    plain._averages = False
+    train(plain)
+    first.step(0)
+    second.load_state_dict(first.state_dict())
+    second.step(1)
+    for got, *ends in zip(*(each.network.parameters() for each in (second, plain, flow)), strict=True):
+        torch.testing.assert_close(got, sum(ends) / 2, atol=1e-6, rtol=0)
+
+
 def test_the_bundled_weights_are_small_and_fit_todays_drills(flow):
     assert BUNDLED_WEIGHTS.stat().st_size < 10e6 and not flow.drives
     assert flow.network.size == PRESETS["cpu"].size

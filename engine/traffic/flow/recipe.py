@@ -24,6 +24,8 @@ Drills = Callable[[int, int], tuple[Scene, Sequence[Constraint]]]
 
 _LOGS_SHARE = 0.5  # the drills keep up the control tokens and rare actions, which logs lack
 _TUNING_RATE = 0.25
+# Logs hold few emergencies, and tuning on them dulls the reactions. Averaging over this span restores them.
+_AVERAGED_STEPS = 1_500
 _WARM_UP = 0.02
 _COOLING = 0.6
 
@@ -56,9 +58,13 @@ class FlowRecipe:
         self._rate = preset.learning_rate * (1.0 if start is None else _TUNING_RATE)
         self._optimisers = _optimisers(self.network)
         self._pool: dict[int, Examples] = {}
+        self._averages = start is not None and bool(logs)
+        self._earlier: list[torch.Tensor] = []  # the parameters with which the last are averaged
 
     def step(self, step: int) -> dict[str, float]:
         preset, rank = self._preset, self._rank
+        if self._averages and step == max(self.steps - _AVERAGED_STEPS, 0):
+            self._earlier = [parameter.detach().clone() for parameter in self.network.parameters()]
         first = int(step * preset.fresh / rank.count)
         numbers = range(first, first + math.ceil(preset.pool / rank.count))
         self._pool = {n: self._pool.get(n) or self._prepare(n * rank.count + rank.index) for n in numbers}
@@ -75,6 +81,9 @@ class FlowRecipe:
         for optimiser in self._optimisers:
             optimiser.param_groups[0]["lr"] = self._rate * min(done / _WARM_UP, (1 - done) / _COOLING, 1.0)
             optimiser.step()
+        if self._averages and step == self.steps - 1:
+            for parameter, earlier in zip(self.network.parameters(), self._earlier, strict=True):
+                parameter.detach().lerp_(earlier.to(rank.device), 0.5)
         return {"loss": total.item()} | {name: loss.item() for name, loss in losses.items()}
 
     def _prepare(self, number: int) -> Examples:
@@ -91,13 +100,14 @@ class FlowRecipe:
             "network": self.network.state_dict(),
             "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
             "drives": sorted(self._drives),
+            "earlier": self._earlier,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state["network"])
         for optimiser, saved in zip(self._optimisers, state["optimisers"], strict=True):
             optimiser.load_state_dict(saved)
-        self._drives = set(state["drives"])
+        self._drives, self._earlier = set(state["drives"]), state["earlier"]
 
     def export(self, folder: Folder, name: str) -> None:
         save_network(self.network, self._drives, folder, name)
