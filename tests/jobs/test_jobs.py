@@ -23,7 +23,7 @@ from hardmile.pipelines.ingest import ingest
 from hardmile.pipelines.mine import mine
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
-QUICK = {"planner": "constant_velocity", "renderer": "none"}
+QUICK = {"planner": "constant_velocity", "renderer": "none", "traffic": "rules"}
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +78,14 @@ def test_one_worker_gives_the_rows_of_two(run, town, tmp_path):
     assert_same_rows(tmp_path, run)
 
 
+def test_the_default_traffic_is_learned_and_its_rows_do_not_depend_on_the_workers(town, tmp_path):
+    settings = {"logs": town, "planner": "constant_velocity", "renderer": "none", "samples_per_scene": 3}
+    for workers in (1, 2):
+        generate(out=tmp_path / str(workers), cluster={"workers": workers}, **settings)
+    assert set(rows(tmp_path / "1", "samples")["traffic"].to_pylist()) == {"behavior_flow"}
+    assert_same_rows(tmp_path / "1", tmp_path / "2")
+
+
 def test_raising_samples_extends_a_run(run, town, tmp_path):
     shutil.copytree(run, tmp_path / "run")
     before = json.loads((run / "summary.json").read_text())
@@ -92,10 +100,10 @@ def test_other_settings_or_logs_are_refused_by_name(run, town, tmp_path):
     with pytest.raises(HardmileError, match="seed was 0 and is now 1"):
         generate(logs=town, out=run, seed=1, **QUICK)
     with pytest.raises(HardmileError, match=r"renderer\.name was none and is now layout"):
-        generate(logs=town, out=run, planner="constant_velocity")
+        generate(logs=town, out=run, planner="constant_velocity", traffic="rules")
     with pytest.raises(HardmileError, match="a run of `generate`"):
         mine(logs=town, out=run, planner="constant_velocity")
-    demo(out=tmp_path, town_scenes=1, samples=1, renderer="none")  # the same ids, but longer scenes
+    demo(out=tmp_path, town_scenes=1, samples=1, renderer="none", traffic="rules")  # the same ids, but longer scenes
     with pytest.raises(HardmileError, match="has changed since scene town-0-0000"):
         generate(logs=tmp_path / "town", out=run, **QUICK)
 
@@ -121,7 +129,7 @@ def test_a_changed_planner_helper_or_checkpoint_is_refused(town, tmp_path, own_p
 def test_the_documented_planner_runs(town, own_planner):
     page = (Path(__file__).parents[2] / "docs" / "planners.md").read_text()
     name = own_planner(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
-    summary = generate(logs=town, out="run", planner=name, renderer="none", samples=6)
+    summary = generate(logs=town, out="run", planner=name, renderer="none", traffic="rules", samples=6)
     assert summary["samples"] == 6 and "planner_error" not in summary["rejected"]
 
 
@@ -185,7 +193,6 @@ def test_a_users_edit_runs_and_a_shortfall_is_reported(town, tmp_path, capsys):
         edits=tmp_path / "edits.yaml",
         scenes=["town-0-0000"],
         samples=900,
-        traffic="rules",
         **QUICK,
     )
     assert 0 < summary["samples"] <= summary["failures"]  # a fixed edit gives one sample a window at most
@@ -244,7 +251,7 @@ def test_an_edit_that_applies_nowhere_fails_the_job(town, tmp_path):
 
 def test_a_planner_with_its_own_pools_gives_the_same_rows(run, town, tmp_path):
     """The GPU is only a logical one, which splits the plan into four pools."""
-    settings = {"logs": town, "samples": 40, "renderer": "none"}
+    settings = {"logs": town, "samples": 40, "renderer": "none", "traffic": "rules"}
     with pytest.raises(HardmileError, match="need 2 GPUs in all and there are 1"):
         generate(out=tmp_path, planner={"name": "constant_velocity", "gpus": 1}, **settings)
     generate(out=tmp_path, planner={"name": "constant_velocity", "gpus": 0.5}, **settings)

@@ -18,8 +18,8 @@ HARDMILE = str(Path(sys.executable).with_name("hardmile"))
 
 
 def command(town, out):
-    settings = ["planner=constant_velocity", "renderer=none", "samples=180", "oversample=1", "shard_mb=8"]
-    return [HARDMILE, "generate", f"logs={town}", f"out={out}", *settings]
+    settings = ["planner=constant_velocity", "renderer=none", "samples=900", "oversample=1", "shard_mb=40"]
+    return [HARDMILE, "generate", f"logs={town}", f"out={out}", "traffic=rules", *settings]
 
 
 def started_until(words, condition):
