@@ -29,7 +29,7 @@ from hardmile.engine.scene.constraints import Constraint, Lifecycle, MetaAction,
 from hardmile.engine.scene.conventions import STEP_S
 from hardmile.engine.scene.road_map import RoadMap
 from hardmile.engine.scene.tracks import Category
-from hardmile.engine.town import make_town_scene
+from hardmile.engine.town import LAYOUTS, make_town_scene
 from hardmile.engine.traffic import label_meta_actions
 from hardmile.engine.traffic.flow.layers import HistoryAttention
 
@@ -72,9 +72,11 @@ def test_a_forced_action_reads_back(flow, action):
 @pytest.mark.parametrize("action", U_TURNS, ids=lambda action: action.name)
 def test_a_forced_u_turn_reads_back(flow, action):
     cases, index = [], 0
-    while len(cases) < LEAST_CASES // 2:
-        cases, index = cases + staged_u_turns(make_town_scene(2, index), [action]), index + 1
-    assert np.mean([counts["realised"] for _, counts in force(flow, cases, seed=0)]) >= 0.75
+    while len(cases) < LEAST_CASES:
+        crossroads_scene = make_town_scene(2, index * len(LAYOUTS))  # the others seldom have U-turn lanes
+        cases, index = cases + staged_u_turns(crossroads_scene, [action]), index + 1
+    outcomes = [counts["realised"] for seed in range(2) for _, counts in force(flow, cases, seed)]
+    assert np.mean(outcomes) >= 0.75
 
 
 @pytest.mark.parametrize("action", [MetaAction(value) for value in (0, 3, 4, 5, 6)], ids=lambda a: a.name)
