@@ -49,7 +49,7 @@ edits:
     constraints:
       - {agent: ego, action: TurnLeft}
       - {agent: driver-2, action: KeepStraight}
-      - {agent: driver-2, speed: hard_brake, acceleration_mps2: 2, start_s: 1, end_s: 2}
+      - {agent: driver-2, speed: hard_brake, acceleration_mps2: 2, start_s: 2, end_s: 2.7}
       - {agent: driver-2, speed: go_before, other: ego, start_s: -1}
       - {agent: ego, speed: yield_to, other: driver-2}
       - {agent: driver-20, lifecycle: EXIT}
