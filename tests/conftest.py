@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 from traffic_scenes import RULES
 
@@ -8,6 +9,7 @@ from hardmile.engine.traffic.flow import BehaviorFlow
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("seeded")
+torch.set_num_threads(1)  # as in a worker; more would spin while the other test process has the core
 
 
 @pytest.fixture(scope="session")

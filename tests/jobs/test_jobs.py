@@ -103,7 +103,7 @@ def test_other_settings_or_logs_are_refused_by_name(run, town, tmp_path):
         generate(logs=town, out=run, planner="constant_velocity", traffic="rules")
     with pytest.raises(HardmileError, match="a run of `generate`"):
         mine(logs=town, out=run, planner="constant_velocity")
-    demo(out=tmp_path, town_scenes=1, samples=1, renderer="none", traffic="rules")  # the same ids, but longer scenes
+    demo(out=tmp_path, town_scenes=1, samples=1, **QUICK)  # the same ids, but longer scenes
     with pytest.raises(HardmileError, match="has changed since scene town-0-0000"):
         generate(logs=tmp_path / "town", out=run, **QUICK)
 
