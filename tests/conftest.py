@@ -12,6 +12,11 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)  # as in a worker; more would spin while the other test process has the core
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"
