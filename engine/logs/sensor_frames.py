@@ -47,14 +47,14 @@ def read_sensor_frames(
             time_s = file.time_s - present_step * STEP_S
             if isinstance(sensor, Camera):
                 camera = replace(sensor, ego_from_camera=ego_from_fired @ sensor.ego_from_camera)
-                cameras.append(CameraFrame(camera, time_s, _read_image(file.path, sensor)))
+                cameras.append(CameraFrame(camera, time_s, read_image(file.path, sensor)))
             else:
                 lidar = replace(sensor, ego_from_lidar=ego_from_fired @ sensor.ego_from_lidar)
-                lidars.append(LidarFrame(lidar, time_s, _read_sweep(file.path, sensor)))
+                lidars.append(LidarFrame(lidar, time_s, read_sweep(file.path, sensor)))
     return SensorFrames(tuple(cameras), tuple(lidars))
 
 
-def _read_image(path: str, camera: Camera) -> bytes:
+def read_image(path: str, camera: Camera) -> bytes:
     content = read_bytes(path)
     with decoding(path), Image.open(io.BytesIO(content), formats=("JPEG", "PNG")) as image:
         if image.size != (camera.width, camera.height):
@@ -66,7 +66,7 @@ def _read_image(path: str, camera: Camera) -> bytes:
     return content
 
 
-def _read_sweep(path: str, lidar: Lidar) -> np.ndarray:
+def read_sweep(path: str, lidar: Lidar) -> np.ndarray:
     """Without the returns from the car's own roof, which are a quarter of a nuScenes sweep."""
     content = read_bytes(path)
     if len(content) % (4 * _SWEEP_COLUMNS):

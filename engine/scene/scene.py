@@ -26,3 +26,9 @@ class Scene:
     @cached_property
     def lanes(self) -> LaneGraph:
         return LaneGraph(self.map)
+
+    @property
+    def pictured(self) -> bool:
+        """Whether it has camera images."""
+        log = self.sensors
+        return log is not None and not {c.name for c in log.rig.cameras}.isdisjoint(f.sensor for f in log.files)
