@@ -35,11 +35,15 @@ def weights_of(rows, pose, lens, nudges=0.0):
     bearing = centre[:, :2] / depth[:, None]
     held = bearing.clamp((-0.15 * size - middle) / focal, (1.15 * size - middle) / focal)
     jacobian = torch.cat([torch.eye(2).expand(len(rows), 2, 2), -held[..., None]], 2)
-    axes = jacobian * (focal / depth[:, None])[..., None] @ pose[:3, :3] @ (rotation * rows[:, None, 3:6].exp())
+    axes = (
+        jacobian * (focal / depth[:, None])[..., None] @ pose[:3, :3] @ (rotation * rows[:, None, 3:6].exp())
+    )
     sharp = axes @ axes.mT
     blurred = sharp + 0.3 * torch.eye(2)
     opacity = rows[:, 10].sigmoid() * ((sharp.det() / blurred.det()).sqrt() if lens.antialiased else 1)
-    pixels = torch.stack(torch.meshgrid(torch.arange(lens.width), torch.arange(lens.height), indexing="xy"), 2)
+    pixels = torch.stack(
+        torch.meshgrid(torch.arange(lens.width), torch.arange(lens.height), indexing="xy"), 2
+    )
     offsets = pixels + 0.5 - (bearing * focal + middle)[:, None, None] - nudges
     power = torch.einsum("nhwi,nij,nhwj->nhw", offsets, blurred.inverse(), offsets)
     alpha = (opacity[:, None, None] * torch.exp(-power / 2)).clamp(max=0.999)

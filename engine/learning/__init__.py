@@ -1,7 +1,7 @@
 """One plain torch training loop, its checkpoints, and weights files. docs/training.md describes them."""
 
 from .checkpoints import CHECKPOINT_FILE, Checkpoint, Report, load_checkpoint, save_checkpoint
-from .loop import Recipe, train
+from .loop import Diverged, Recipe, train
 from .muon import Muon
 from .rank import Rank
 from .weights import WEIGHTS_FILE, Weights, load_weights, save_weights, weights_digest
@@ -10,6 +10,7 @@ __all__ = [
     "CHECKPOINT_FILE",
     "WEIGHTS_FILE",
     "Checkpoint",
+    "Diverged",
     "Muon",
     "Rank",
     "Recipe",

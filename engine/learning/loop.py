@@ -16,6 +16,10 @@ from .rank import Rank
 _ALONE = Rank()
 
 
+class Diverged(HardmileError):
+    """A loss or a weight is not finite."""
+
+
 class Recipe(Protocol):
     steps: int
 
@@ -90,7 +94,7 @@ def _is_finite(state: Any) -> bool:
     return not isinstance(state, list | tuple) or all(map(_is_finite, state))
 
 
-def _diverged(cause: str) -> HardmileError:
-    return HardmileError(
+def _diverged(cause: str) -> Diverged:
+    return Diverged(
         f"training diverged: {cause}. No checkpoint was overwritten; try another seed, or other data"
     )

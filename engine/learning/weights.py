@@ -42,7 +42,7 @@ def save_weights(
         stream.write(safetensors.torch.save(copies, {_KEY: header}))
 
 
-def load_weights(location: str | Path, kind: str, version: int) -> Weights:
+def load_weights(location: str | Path | Folder, kind: str, version: int) -> Weights:
     """`location` is the file, or a training run's folder. `version` is the newest that the caller reads."""
     file, data = _read(location)
     try:
@@ -55,7 +55,9 @@ def load_weights(location: str | Path, kind: str, version: int) -> Weights:
         header = json.loads(metadata[_KEY])
         found_kind, found_version, notes = header["kind"], int(header["version"]), dict(header["notes"])
     except (KeyError, TypeError, ValueError) as error:
-        raise HardmileError(f"{file} is not Hardmile's; give weights made by `hardmile train`") from error
+        raise HardmileError(
+            f"{file} is not Hardmile's; give a file made by `hardmile train` or `reconstruct`"
+        ) from error
     if found_kind != kind:
         raise HardmileError(f"{file} holds {found_kind} weights, and {kind} weights are needed")
     if found_version > version:
@@ -74,7 +76,7 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def _read(location: str | Path) -> tuple[Folder, bytes]:
+def _read(location: str | Path | Folder) -> tuple[Folder, bytes]:
     file = Folder.at(location)
     try:
         found = file.filesystem.get_file_info(file.path).type

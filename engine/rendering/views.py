@@ -16,7 +16,6 @@ from .rigs import image_from_ego
 from .solids import LENGTH, WIDTH, cast_beams, draw_solids, ground_distances
 
 BEAM_ELEVATIONS_RAD = np.radians(np.linspace(-30.67, 10.67, 32))  # a Velodyne HDL-32E's
-BEAM_AZIMUTHS_RAD = np.radians(np.arange(0.0, 360.0, 0.5))
 LIDAR_RANGE_M = 80.0
 POINT_STEP_M = 1 / 128  # a binary fraction leaves float32's low bits zero, so points compress
 
@@ -49,19 +48,26 @@ class CameraView:
         return CameraFrame(
             self.camera,
             time_s,
-            _png(image),
-            _png(Image.fromarray(depth_cm)),
-            _png(Image.fromarray(instances)),
+            png(image),
+            png(Image.fromarray(depth_cm)),
+            png(Image.fromarray(instances)),
         )
+
+
+def beam_directions(azimuth_step_deg: float) -> np.ndarray:
+    """(N, 3) unit vectors in the LiDAR's frame."""
+    azimuths = np.radians(np.arange(0.0, 360.0, azimuth_step_deg))
+    elevation, azimuth = np.meshgrid(BEAM_ELEVATIONS_RAD, azimuths, indexing="ij")
+    level = np.cos(elevation)
+    return np.stack([level * np.cos(azimuth), level * np.sin(azimuth), np.sin(elevation)], axis=-1).reshape(
+        -1, 3
+    )
 
 
 class LidarView:
     def __init__(self, lidar: Lidar) -> None:
         self.lidar = lidar
-        elevation, azimuth = np.meshgrid(BEAM_ELEVATIONS_RAD, BEAM_AZIMUTHS_RAD, indexing="ij")
-        level = np.cos(elevation)
-        beams = np.stack([level * np.cos(azimuth), level * np.sin(azimuth), np.sin(elevation)], axis=-1)
-        self.beams = beams.reshape(-1, 3)
+        self.beams = beam_directions(0.5)
         self.rays = np.einsum("ij,nj->ni", lidar.ego_from_lidar[:3, :3], self.beams, order="C")
         self.origin = lidar.ego_from_lidar[:3, 3].astype(np.float64)
         self.ground_ranges_m = ground_distances(self.rays[:, 2], self.origin[2])
@@ -102,7 +108,7 @@ def _ground_picture(
     return picture
 
 
-def _png(image: Image.Image) -> bytes:
+def png(image: Image.Image) -> bytes:
     file = io.BytesIO()
     image.save(file, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
     return file.getvalue()

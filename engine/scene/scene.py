@@ -31,4 +31,6 @@ class Scene:
     def pictured(self) -> bool:
         """Whether it has camera images."""
         log = self.sensors
-        return log is not None and not {c.name for c in log.rig.cameras}.isdisjoint(f.sensor for f in log.files)
+        return log is not None and not {c.name for c in log.rig.cameras}.isdisjoint(
+            f.sensor for f in log.files
+        )

@@ -5,7 +5,7 @@ A camera's frame is x right, y down, z forward.
 """
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from PIL import Image
@@ -84,3 +84,7 @@ class LidarFrame:
 class SensorFrames:
     cameras: tuple[CameraFrame, ...] = ()
     lidars: tuple[LidarFrame, ...] = ()
+    # Only from a reconstruction: the share of each camera frame that the log supports, and the height (N, A)
+    # of each box's bottom in the ego frame at each of the N times. Other renderers have flat ground.
+    coverage: np.ndarray = field(default_factory=lambda: np.empty(0))
+    elevations_m: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))

@@ -7,12 +7,11 @@ from typing import Self
 import numpy as np
 import torch
 from scipy.spatial import KDTree
-from scipy.spatial.transform import Rotation
 
-from .actors import BOX_MARGIN_M
 from .graph import SceneGraph
 from .ground import densely
-from .raster.layout import LOG_SCALE, LOGIT, MEAN, QUATERNION
+from .raster.layout import LOG_SCALE, LOGIT, MEAN
+from .shapes import axes_of
 
 _FAINTEST_LOGIT = math.log(0.02 / 0.98)
 _LEAST_WEIGHT_PX = 0.25
@@ -47,7 +46,9 @@ def stray(graph: SceneGraph) -> torch.Tensor:
     above_m = points[:, 2] - ground.height_m(points)
     found = graph.actors.owners(points, 0.0, graph.actors.still) >= 0
     low = np.flatnonzero(above_m < _CLEAR_HEIGHT_M)
-    apart_m = KDTree(densely(graph.path)[:, :2, 3]).query(points[low, :2], distance_upper_bound=_CLEAR_WIDTH_M)[0]
+    apart_m = KDTree(densely(graph.path)[:, :2, 3]).query(
+        points[low, :2], distance_upper_bound=_CLEAR_WIDTH_M
+    )[0]
     found[low[np.isfinite(apart_m)]] = True
     if len(graph.tables["road"]):
         found |= ground.known[ground.cells(points)] & (above_m < _OVER_ROAD_M)
@@ -56,31 +57,8 @@ def stray(graph: SceneGraph) -> torch.Tensor:
     return torch.as_tensor(found, device=graph.device)
 
 
-def hold_in_boxes(graph: SceneGraph) -> None:
-    """No part of an actor reaches far outside its label."""
-    rows, halves_m = graph.tables["actors"], graph.tensor(graph.actors.sizes_m / 2)[graph.owners()]
-    hold_in_box(rows, halves_m)
-
-
-def hold_in_box(rows: torch.Tensor, halves_m: torch.Tensor) -> None:
-    """`halves_m` is (N, 3) or (1, 3)."""
-    rows[:, MEAN] = rows[:, MEAN].clamp(-halves_m - BOX_MARGIN_M / 2, halves_m + BOX_MARGIN_M / 2)
-    # Two standard deviations along each of the box's axes stay within the margin.
-    reach_m = (_axes(rows) ** 2).sum(2).sqrt() * 2
-    room_m = halves_m + BOX_MARGIN_M - rows[:, MEAN].abs()
-    rows[:, LOG_SCALE] += (room_m / reach_m).amin(1, keepdim=True).clamp(max=1).log()
-
-
-def _axes(rows: torch.Tensor) -> torch.Tensor:
-    """(N, 3, 3): each column is a scaled axis."""
-    if not len(rows):
-        return rows.new_zeros(0, 3, 3)
-    turns = Rotation.from_quat(rows[:, QUATERNION].roll(-1, 1).cpu().numpy()).as_matrix()
-    return rows.new_tensor(turns) * rows[:, None, LOG_SCALE].exp()
-
-
 def regrow(
-    rows: torch.Tensor, usage: Usage, dropped: torch.Tensor, most: int
+    rows: torch.Tensor, usage: Usage, dropped: torch.Tensor | None, most: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The new rows, and the old row that each came from, ascending.
 
@@ -88,7 +66,9 @@ def regrow(
     until there are `most`.
     """
     views, pull, weight = usage.counts
-    kept = ~dropped & (rows[:, LOGIT] > _FAINTEST_LOGIT) & (weight > _LEAST_WEIGHT_PX)
+    kept = (rows[:, LOGIT] > _FAINTEST_LOGIT) & (weight > _LEAST_WEIGHT_PX)
+    if dropped is not None:
+        kept &= ~dropped
     urge = pull / (views + 1) * kept
     room = min(most - int(kept.sum()), int((urge > _LEAST_PULL).sum()), len(rows) // 4)
     copies = kept.long()
@@ -97,7 +77,7 @@ def regrow(
     grown, second = rows[sources], torch.nonzero(sources[1:] == sources[:-1])[:, 0] + 1
     halves = grown[second]
     longest = torch.nn.functional.one_hot(halves[:, LOG_SCALE].argmax(1), 3).to(rows)
-    offsets = 0.7 * (_axes(halves) * longest[:, None]).sum(2)
+    offsets = 0.7 * (axes_of(halves) * longest[:, None]).sum(2)
     halves[:, LOG_SCALE] += math.log(0.9) + math.log(0.7) * longest
     halves[:, LOGIT] = (0.85 * halves[:, LOGIT].sigmoid()).logit()
     for sign, indices in ((-1, second - 1), (1, second)):

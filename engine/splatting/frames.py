@@ -21,7 +21,9 @@ def moved(target_from_source: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 def upright(states: np.ndarray, normals: np.ndarray) -> np.ndarray:
     """(N, 4, 4) of bodies at x, y, z and heading (N, 4) that stand along unit normals (N, 3)."""
-    side = np.cross(normals, np.column_stack([np.cos(states[:, 3]), np.sin(states[:, 3]), np.zeros(len(states))]))
+    side = np.cross(
+        normals, np.column_stack([np.cos(states[:, 3]), np.sin(states[:, 3]), np.zeros(len(states))])
+    )
     side /= np.linalg.norm(side, axis=1, keepdims=True)
     poses = np.tile(np.eye(4), (len(states), 1, 1))
     poses[:, :3] = np.stack([np.cross(side, normals), side, normals, states[:, :3]], axis=2)
@@ -78,7 +80,10 @@ def _generators(device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
     of_maps = (row_maps(poses) - np.eye(COLUMNS + 1)) / small
     of_maps = (of_maps * 2).round() / 2  # leaves the first order
     for axis in range(3):
-        of_maps[STRETCH.start + axis, axis, axis], of_maps[STRETCH.start + axis, COLUMNS, LOG_SCALE] = 1, 1 / 3
+        of_maps[STRETCH.start + axis, axis, axis], of_maps[STRETCH.start + axis, COLUMNS, LOG_SCALE] = (
+            1,
+            1 / 3,
+        )
     both = ((poses - np.eye(4)) / small).round(), of_maps
     return tuple(torch.tensor(each, dtype=torch.float32, device=device).flatten(1) for each in both)  # type: ignore[return-value]
 
@@ -96,3 +101,9 @@ def shift_maps(shifts: torch.Tensor) -> torch.Tensor:
 
 def mapped(rows: torch.Tensor, row_map: torch.Tensor) -> torch.Tensor:
     return torch.addmm(row_map[COLUMNS, :COLUMNS], rows, row_map[:COLUMNS, :COLUMNS])
+
+
+def pose_of(row_map: torch.Tensor) -> torch.Tensor:
+    """(4, 4): what a row map does to a point."""
+    kept = [0, 1, 2, COLUMNS]
+    return row_map[kept][:, kept].T

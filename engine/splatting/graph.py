@@ -7,20 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from hardmile.engine.scene.conventions import STEP_S
 from hardmile.engine.scene.sensors import Camera
 
 from .actors import Actors
-from .appearance import GRID_SHAPE, SKY_TEXELS, graded, sky_of
 from .capture import Shot, lens_of
 from .frames import mapped, row_maps, shift_maps, shift_pose
+from .grading import GRID_ROWS, graded
 from .ground import Ground
 from .nodes import SHADOW_MARGIN_M, SHADOW_ROWS, Node
 from .raster import Lens, Tally, rasterise, visible
 from .raster.layout import ALPHA, COLUMNS, RGB
+from .sky import SKY_TEXELS, sky_of
 from .tables import Loan
 
-GRID_ROWS = math.prod(GRID_SHAPE)
 STATIC = ("background", "road")
 
 
@@ -44,6 +43,7 @@ class Drawing:
     picture: torch.Tensor  # (5, H, W) of the Gaussians alone
     rows: torch.Tensor  # in the world: those taken from the STATIC tables, then "actors", then "shadows"
     camera_from_world: torch.Tensor
+    row_maps: dict[int, torch.Tensor]  # of the actors in view
 
 
 @dataclass(eq=False)
@@ -53,6 +53,8 @@ class SceneGraph:
     - background, road, actors, shadows (A * SHADOW_ROWS): Gaussians; sheen: one for each of `actors`
     - egos (K), mounts (C), fits (A), motions (A * K): shifts of poses
     - bends (A * K * 3), exposures (C * K), grids (C * GRID_ROWS), and sky, which is the cubemap in pieces
+
+    Training ends by adding background_seen, road_seen and sky_seen, from which coverage is measured.
     """
 
     origin: np.ndarray  # (3,) of its frame, in the scene's
@@ -63,6 +65,7 @@ class SceneGraph:
     ground: Ground
     actors: Actors
     starts: np.ndarray  # (A + 1,) of each actor's rows
+    wholeness: np.ndarray  # (A,) from 0 to 1: how well the log shows each actor from all round
     tables: dict[str, torch.Tensor]
     shiny: bool = False  # whether `sheen` is in use
 
@@ -81,9 +84,11 @@ class SceneGraph:
     def rows_of(self, actor: int) -> slice:
         return slice(self.starts[actor], self.starts[actor + 1])
 
-    def owners(self) -> torch.Tensor:
-        """The actor of each row of that table."""
-        return torch.as_tensor(np.repeat(np.arange(len(self.actors)), np.diff(self.starts)), device=self.device)
+    def owners(self, indices: torch.Tensor | None = None) -> torch.Tensor:
+        """The actor of those rows of that table, or of all."""
+        starts = torch.as_tensor(self.starts, device=self.device)
+        rows = torch.arange(self.starts[-1], device=self.device) if indices is None else indices
+        return torch.searchsorted(starts, rows, right=True) - 1
 
     def logged_poses(self, time_s: float) -> tuple[np.ndarray, np.ndarray]:
         """The actors that are there, and world_from_actor (n, 4, 4)."""
@@ -120,7 +125,13 @@ class SceneGraph:
         ], shift_maps(shifts)
 
     def finish(
-        self, loan: Loan, picture: torch.Tensor, camera_from_world: torch.Tensor, lens: Lens, camera: int, moment: Moment
+        self,
+        loan: Loan,
+        picture: torch.Tensor,
+        camera_from_world: torch.Tensor,
+        lens: Lens,
+        camera: int,
+        moment: Moment,
     ) -> torch.Tensor:
         """The Gaussians' picture over the sky, in that camera's colours."""
         cubemap = loan.take("sky", torch.arange(len(self.tables["sky"]))).view(3, 6 * SKY_TEXELS, SKY_TEXELS)
@@ -141,16 +152,13 @@ class SceneGraph:
         rows = torch.cat(self.static_rows(loan, camera_from_world, lens) + placed)
         picture = rasterise(rows, camera_from_world, lens, tally)
         colours = self.finish(loan, picture, camera_from_world, lens, shot.camera, moment)
-        return Drawing(colours, picture, rows, camera_from_world)
-
-    def keyframe_poses(self, actor: int) -> tuple[np.ndarray, np.ndarray]:
-        """The keyframes at which an actor is there, and its states (n, 4) then."""
-        keyframes = np.flatnonzero(self.actors.valid[actor, self.steps])
-        return keyframes, self.actors.states[actor, self.steps[keyframes]]
-
-    @property
-    def times_s(self) -> np.ndarray:
-        return self.steps * STEP_S
+        return Drawing(
+            colours,
+            picture,
+            rows,
+            camera_from_world,
+            dict(zip(there[seen].tolist(), maps.detach(), strict=True)),
+        )
 
 
 def in_view(world_from_camera: np.ndarray, lens: Lens, poses: np.ndarray, sizes_m: np.ndarray) -> np.ndarray:
@@ -167,7 +175,9 @@ def posed_rows(
     """Each node's body in the world, and then each one's shadow."""
     eyes, each_map = (np.linalg.inv(poses) @ world_from_camera[:, 3])[:, :3], maps.unbind()
     bodies = [node.posed(row_map, eye) for node, row_map, eye in zip(nodes, each_map, eyes, strict=True)]
-    return bodies + [mapped(node.shadow, row_map.detach()) for node, row_map in zip(nodes, each_map, strict=True)]
+    return bodies + [
+        mapped(node.shadow, row_map.detach()) for node, row_map in zip(nodes, each_map, strict=True)
+    ]
 
 
 def with_body(colours: torch.Tensor, body: torch.Tensor) -> torch.Tensor:

@@ -41,7 +41,9 @@ class Ground:
         return np.bincount(flat, values, self.known.size).reshape(self.known.shape).astype(np.float64)
 
     def sample(self, field: np.ndarray, points: np.ndarray) -> np.ndarray:
-        return ndimage.map_coordinates(field, (points[:, :2] - self.corner).T / CELL_M, order=1, mode="nearest")
+        return ndimage.map_coordinates(
+            field, (points[:, :2] - self.corner).T / CELL_M, order=1, mode="nearest"
+        )
 
     def height_m(self, points: np.ndarray) -> np.ndarray:
         return self.sample(self.heights_m, points)
@@ -69,7 +71,9 @@ def densely(path: np.ndarray) -> np.ndarray:
     along_m = np.append(0, np.linalg.norm(np.diff(path[:, :2, 3], axis=0), axis=1).cumsum())
     places = np.interp(np.linspace(0, along_m[-1], int(along_m[-1] / CELL_M) + 2), along_m, range(len(path)))
     poses = path[np.rint(places).astype(int)]
-    poses[:, :3, 3] = np.column_stack([np.interp(places, range(len(path)), axis) for axis in path[:, :3, 3].T])
+    poses[:, :3, 3] = np.column_stack(
+        [np.interp(places, range(len(path)), axis) for axis in path[:, :3, 3].T]
+    )
     return poses
 
 
@@ -100,4 +104,6 @@ def find_ground(path: np.ndarray, points: np.ndarray) -> Ground:
         reached = apart_m.reshape(shape) < 3 * 1.4**growth
         taken = reached & (weights > 0) & (np.abs(means - heights) < (0.6 if growth == 0 else 0.3))
         heights = start + filled((means - start) * weights * taken, weights * taken)
-    return Ground(corner, heights, ndimage.binary_dilation(taken, iterations=6) | (apart_m.reshape(shape) < 4))
+    return Ground(
+        corner, heights, ndimage.binary_dilation(taken, iterations=6) | (apart_m.reshape(shape) < 4)
+    )

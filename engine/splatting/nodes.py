@@ -14,6 +14,8 @@ from .raster.layout import COLOUR, COLUMNS, LOG_SCALE, LOGIT, MEAN, QUATERNION, 
 SHADOW_SHAPE = (14, 8)
 SHADOW_ROWS = math.prod(SHADOW_SHAPE)
 SHADOW_MARGIN_M = 0.7
+_SHADOW_SIGMA = 0.6  # of the pitch
+SHADOW_OVERLAP = 2 * math.pi * _SHADOW_SIGMA**2
 _SHADOW_LIFT_M = 0.05  # so that it sorts in front of the road
 
 
@@ -25,7 +27,7 @@ class Node:
     sheen: torch.Tensor | None = None  # (N, 16): first-order harmonics, as colours along x, y and z
     bend: torch.Tensor | None = None  # (3, 16): how far each of sixteen control points has moved
 
-    def posed(self, row_map: torch.Tensor, eye: np.ndarray) -> torch.Tensor:
+    def posed(self, row_map: torch.Tensor, eye: np.ndarray | None) -> torch.Tensor:
         """Its rows in the world, seen from `eye` (3,) in its own frame."""
         rows = self.rows
         if self.bend is not None:
@@ -33,7 +35,7 @@ class Node:
             points = _control_points(rows.device)
             shares = torch.addmm(-(points**2).sum(1), places, 2 * points.T).mul_(20).softmax(1)
             rows = torch.addmm(rows, shares, functional.pad(self.bend.T, (0, COLUMNS - 3)))
-        if self.sheen is not None:
+        if self.sheen is not None and eye is not None:
             directions = functional.normalize(rows[:, MEAN].detach() - rows.new_tensor(eye), dim=1)
             tint = (self.sheen[:, :9].reshape(-1, 3, 3) * directions[:, :, None]).sum(1)
             rows = rows + functional.pad(tint, (COLOUR.start, COLUMNS - COLOUR.stop))
@@ -68,6 +70,6 @@ def new_shadow(size_m: np.ndarray, clearance_m: float) -> torch.Tensor:
     under = (np.abs(places) < 0.45 * size_m[:2]).all(axis=1)
     means = np.column_stack([places, np.full(SHADOW_ROWS, _SHADOW_LIFT_M - clearance_m)])
     darkness = np.where(under, 0.5 if size_m[0] > 2.5 else 0.1, 0.02)
-    rows = new_rows(means, np.append(0.6 * pitch_m, 0.005), darkness, 0.0)
+    rows = new_rows(means, np.append(_SHADOW_SIGMA * pitch_m, 0.005), darkness, 0.0)
     rows[:, COLOUR] = 0.0
     return rows

@@ -1,123 +1,177 @@
 """Fits a scene graph to its pictures: the whole scene first, then the vehicles in three stages."""
 
 import math
-import os
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 
 from hardmile.engine.scene.conventions import keyed_rng
+from hardmile.engine.scene.tracks import Category
+from hardmile.engine.storage import Folder
 
 from . import road
-from .appearance import roughness
+from .actors import BOX_MARGIN_M
 from .capture import Capture
-from .density import Usage, hold_in_boxes, regrow, stray
+from .coverage import note_sightings
+from .density import Usage, regrow, stray
 from .depths import Depths
-from .frames import MOVE, STRETCH, TURN
-from .graph import SceneGraph
-from .losses import SSIM_STRIDE, depth_loss, photometric
+from .files import graph_from, graph_state, save_graph
+from .grading import roughness
+from .graph import STATIC, SceneGraph
+from .losses import CELL_PX, depth_loss, photometric
+from .nodes import SHADOW_ROWS
 from .raster import Tally
-from .raster.layout import COLOUR, COLUMNS, LOG_SCALE, LOGIT, MEAN, QUATERNION
+from .raster.layout import COLUMNS, INTENSITY, LOGIT, MEAN
 from .raster.threads import each
+from .rules import VEHICLE_STAGES, WHOLE_SCENE
 from .settings import Settings
-from .survey import GAUSSIANS, shares_of
-from .tables import Loan, Rule, columns
-
-def X(name, default):
-    return float(os.environ.get("X_" + name, default))
+from .shapes import hold_in_box
+from .survey import GAUSSIANS, Sighting, paint, shares_of, survey
+from .tables import Loan
+from .vehicles import glimpses_in, make_assets
 
 BATCH = 2  # pictures a step: drawn side by side, then learned from one after the other
-_DEPTH_WEIGHT = X("depth", 1.0)
-_GRID_SMOOTHNESS = X("tv", 2e3)
-_GROWS_UNTIL = X("grow", 0.6)  # of the whole scene's passes
-_GAUSSIANS_A_PIXEL = {"background": X("bg", 0.02), "actors": X("ac", 0.005)}  # at most, of all the pictures
-
-_FREE = Rule(
-    columns(0.0, (LOG_SCALE, X("scale", 0.01)), (QUATERNION, X("quat", 0.004)), (LOGIT, X("op", 0.04)), (COLOUR, X("col", 0.004))),
-    per_stride=columns(0.0, (MEAN, X("mean", 0.15))),
-    low=columns(-1e9, (LOG_SCALE, math.log(X("minscale", 0.002))), (LOGIT, -8.0), (COLOUR, 0.0)),
-    high=columns(1e9, (LOG_SCALE, math.log(8.0)), (LOGIT, 7.0), (COLOUR, 1.5)),
-)
-_WHOLE_SCENE = {
-    "background": _FREE,
-    "actors": _FREE,
-    "road": replace(
-        _FREE,
-        rates=columns(0.0, (slice(3, 5), X("rscale", 0.002)), (LOGIT, 0.02), (COLOUR, X("rcol", 0.003))),
-        per_stride=columns(0.0, (2, X("rz", 0.005))),
-    ),
-    "shadows": Rule(columns(0.0, (LOGIT, 0.03)), low=columns(-1e9, (LOGIT, -5.0))),
-    "sky": Rule(columns(X("sky", 0.01)), low=columns(0.0), high=columns(1.5)),
-    "egos": Rule(columns(0.0, (TURN, X("ego", 1) * 5e-5), (MOVE, X("ego", 1) * 5e-4))),
-    "mounts": Rule(columns(0.0, (TURN, X("mount", 1) * 2e-5), (MOVE, X("mount", 1) * 1e-4))),
-    "motions": Rule(columns(0.0, (TURN, 1e-3), (MOVE, 5e-3)), decay=columns(0.5)),
-    "bends": Rule(columns(4e-3), decay=columns(2.0)),
-    "exposures": Rule(columns(X("exp", 3e-3))),
-    "grids": Rule(columns(X("grid", 1e-3))),
-}
+_DEPTH_WEIGHT = 8.0
+_GRID_SMOOTHNESS = 1e3
+_GROWS_UNTIL = 0.6  # of the whole scene's passes
+_GAUSSIANS_A_PIXEL = {"background": 0.014, "actors": 0.004}  # at most, of all the pictures
+_FADE = 0.3  # off each logit between passes, so that what no picture needs fades away
+_LAST_PACE, _LAST_STRIDE_PACE = 0.2, 0.03
 
 
 class SplatRecipe:
     """A `Recipe`. A pass shows each picture once."""
 
-    def __init__(self, graph: SceneGraph, capture: Capture, depths: Sequence[Depths], settings: Settings) -> None:
-        self.graph, self.shots, self.depths, self.settings = graph, capture.shots, depths, settings
-        self.images = [shot.image.to(graph.device) for shot in self.shots]
-        self.steps_a_pass = math.ceil(len(self.shots) / BATCH)
+    def __init__(
+        self, graph: SceneGraph, capture: Capture, depths: Sequence[Depths], settings: Settings
+    ) -> None:
+        self.graph, self.capture, self.depths, self.settings = graph, capture, depths, settings
+        self.images = [shot.image.to(graph.device) for shot in capture.shots]
+        self.steps_a_pass = math.ceil(len(capture.shots) / BATCH)
+        self.later = [rules for share, rules in VEHICLE_STAGES for _ in range(round(share * settings.passes))]
+        self.scene_passes = settings.passes - len(self.later)
         self.steps = settings.passes * self.steps_a_pass
-        self.scene_passes = settings.passes
-        self.moments = {name: table.new_zeros(len(table), 2, COLUMNS) for name, table in graph.tables.items()}
-        self.usage = {name: Usage.none(graph.tables[name]) for name in GAUSSIANS}
         self.seeded = {name: len(graph.tables[name]) for name in _GAUSSIANS_A_PIXEL}
+        self.notes: dict[str, Any] = {}
+        self._forget()
+
+    def _forget(self) -> None:
+        tables = self.graph.tables
+        self.moments = {name: table.new_zeros(len(table), 2, COLUMNS) for name, table in tables.items()}
+        self.usage = {name: Usage.none(tables[name]) for name in GAUSSIANS}
 
     def step(self, step: int) -> dict[str, float]:
+        if step == 0:
+            paint(self.graph, self.capture.shots)
         number, place = divmod(step, self.steps_a_pass)
-        order = keyed_rng("pictures", self.settings.seed, number).permutation(len(self.shots))
-        rules = self._rules(number)
-        seen = each(lambda index: self._look(index, number, rules), order[BATCH * place :][:BATCH].tolist(), self.graph.device)
+        order = keyed_rng("pictures", self.settings.seed, number).permutation(len(self.images))
+        rules, batch = self._rules(number), order[BATCH * place :][:BATCH].tolist()
+        self.graph.shiny |= "sheen" in rules
+        seen = each(lambda index: self._look(index, number, rules), batch, self.graph.device)
         for loan, tally, _ in seen:
             loan.repay(self.moments, rules)
-            for name, share in shares_of(loan, tally).items():
-                self.usage[name].add(share.indices, share.weight, share.pull)
-        if place == self.steps_a_pass - 1:
+            if number < self.scene_passes:
+                for name, share in shares_of(loan, tally).items():
+                    self.usage[name].add(share.indices, share.weight, share.pull)
+        if place == self.steps_a_pass - 1 and number < self.scene_passes:
             self._tend(number)
-        return {"loss": float(sum(loss for *_, loss in seen)) / len(seen)}
+        if step == self.steps - 1:
+            self._finish()
+        return {"loss": float(sum(error for *_, error in seen)) / len(seen)}
 
     def _rules(self, number: int) -> dict[str, torch.Tensor]:
-        progress = number / self.scene_passes
-        pace, stride_pace = min(1.0, X("endpace", 0.2) ** ((progress - 0.6) / 0.4)), X("endmean", 0.03) ** progress
+        device, progress = self.graph.device, number / self.scene_passes
+        if progress >= 1:
+            return {
+                name: rule.packed(1, 1, device)
+                for name, rule in self.later[number - self.scene_passes].items()
+            }
+        pace = _LAST_PACE ** max((progress - _GROWS_UNTIL) / (1 - _GROWS_UNTIL), 0)
         unused = () if self.settings.appearance else ("exposures", "grids")
-        rules = {name: rule for name, rule in _WHOLE_SCENE.items() if name not in unused}
-        return {name: rule.packed(pace, stride_pace, self.graph.device) for name, rule in rules.items()}
+        used = ((name, rule) for name, rule in WHOLE_SCENE.items() if name not in unused)
+        return {name: rule.packed(pace, _LAST_STRIDE_PACE**progress, device) for name, rule in used}
 
-    def _look(self, index: int, number: int, rules: dict[str, torch.Tensor]) -> tuple[Loan, Tally, torch.Tensor]:
-        shot, graph, loan, tally = self.shots[index], self.graph, Loan(self.graph.tables, rules), Tally()
+    def _look(
+        self, index: int, number: int, rules: dict[str, torch.Tensor]
+    ) -> tuple[Loan, Tally, torch.Tensor]:
+        shot, graph, loan, tally = (
+            self.capture.shots[index],
+            self.graph,
+            Loan(self.graph.tables, rules),
+            Tally(),
+        )
         drawing, target = graph.draw(loan, shot, tally), self.images[index] / 255
         colours = torch.where(graph.bodies[shot.camera][3] > 0, target, drawing.colours)
-        lattice = divmod((number * 7 + index) % SSIM_STRIDE**2, SSIM_STRIDE)
-        error = photometric(colours, target, lattice)
+        error = photometric(colours, target, divmod((7 * number + index) % CELL_PX**2, CELL_PX))
         loss = error * target[0].numel() + _DEPTH_WEIGHT * depth_loss(drawing.picture, self.depths[index])
-        (loss + _GRID_SMOOTHNESS * roughness(loan.taken["grids"][1])).backward()
+        if loss.requires_grad:  # in the vehicles' stages, a picture may have none
+            (loss + _GRID_SMOOTHNESS * roughness(loan.taken["grids"][1])).backward()
+        if number >= self.scene_passes:
+            self._keep_to_vehicles(loan)
         return loan, tally, error.detach()
 
+    def _keep_to_vehicles(self, loan: Loan) -> None:
+        vehicles = self.graph.tensor(self.graph.actors.categories == Category.VEHICLE)
+        for name, (indices, rows) in loan.taken.items():
+            if rows.grad is not None:
+                by_row = {"fits": indices, "shadows": indices // SHADOW_ROWS}
+                rows.grad *= vehicles[by_row[name] if name in by_row else self.graph.owners(indices), None]
+
     def _tend(self, number: int) -> None:
-        """Between passes."""
+        """Between the passes over the whole scene."""
         graph, tables = self.graph, self.graph.tables
         graph.ground = road.smooth(tables["road"], self.usage["road"].weight, graph.ground)
         growth = (number + 1) / (_GROWS_UNTIL * self.scene_passes)
         pixels = sum(image[0].numel() for image in self.images)
         for name, share in _GAUSSIANS_A_PIXEL.items():
             most = round(np.interp(growth, (0, 0.8), (self.seeded[name], share * pixels))) * (growth <= 1)
-            if growth < 1 and X("fade", 0):
-                tables[name][:, LOGIT] -= X("fade", 0)
-            dropped = stray(graph) if name == "background" else torch.zeros_like(graph.owners(), dtype=torch.bool)
+            tables[name][:, LOGIT] -= _FADE * (growth <= 1)
+            dropped = stray(graph) if name == "background" else None
             tables[name], sources = regrow(tables[name], self.usage[name], dropped, most)
             self.moments[name] = self.moments[name][sources]
             if name == "actors":
                 graph.starts = np.searchsorted(sources.cpu().numpy(), graph.starts)
-                tables["sheen"], self.moments["sheen"] = tables["sheen"][sources], self.moments["sheen"][sources]
-        hold_in_boxes(graph)
+        hold_in_box(tables["actors"], graph.tensor(graph.actors.sizes_m / 2)[graph.owners()], BOX_MARGIN_M)
+        if number == self.scene_passes - 1:
+            self._make_assets()
         self.usage = {name: Usage.none(tables[name]) for name in GAUSSIANS}
+
+    def _make_assets(self) -> None:
+        graph, glimpses = self.graph, defaultdict(list)
+
+        def noting(sighting: Sighting) -> Sighting:
+            for actor, glimpse in glimpses_in(graph, sighting).items():
+                glimpses[actor].append(glimpse)
+            return sighting
+
+        note_sightings(graph, map(noting, survey(graph, self.capture.shots)))
+        make_assets(graph, glimpses, self.settings.seed)
+        road.uncover(graph, self.usage["road"].weight)
+        self._forget()
+
+    def _finish(self) -> None:
+        """Each Gaussian of the scenery returns LiDAR as the nearest logged point did."""
+        if self.capture.sweeps:
+            points = np.concatenate([sweep.points[::2] for sweep in self.capture.sweeps])
+            tree = KDTree(points[:, :3], balanced_tree=False)
+            for rows in map(self.graph.tables.__getitem__, STATIC):
+                nearest = tree.query(rows[:, MEAN].cpu().numpy(), eps=1.0)[1]
+                rows[:, INTENSITY] = rows.new_tensor(np.append(points[:, 3], 0.0)[nearest])
+
+    def state_dict(self) -> dict[str, Any]:
+        tensors, notes = graph_state(self.graph)
+        usage = {name: usage.counts for name, usage in self.usage.items()}
+        return {"tensors": tensors, "notes": notes, "moments": self.moments, "usage": usage}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        device = self.graph.device
+        self.graph = graph_from(state["tensors"], state["notes"], device)
+        self.moments = {name: moments.to(device, copy=True) for name, moments in state["moments"].items()}
+        self.usage = {name: Usage(counts.to(device, copy=True)) for name, counts in state["usage"].items()}
+
+    def export(self, folder: Folder, name: str) -> None:
+        save_graph(folder, name, self.graph, self.notes)

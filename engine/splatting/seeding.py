@@ -8,19 +8,20 @@ from scipy.spatial import KDTree
 
 from hardmile.engine.scene.conventions import STEP_S
 
-from .appearance import SKY_TEXELS
 from .capture import Capture
 from .density import stray
 from .ego_body import find_body
 from .frames import moved
-from .graph import GRID_ROWS, SceneGraph
+from .grading import GRID_ROWS
+from .graph import SceneGraph
 from .ground import Ground, densely, find_ground
 from .levelling import one_a_voxel
 from .nodes import new_rows, new_shadow
 from .raster.layout import COLUMNS, INTENSITY, LOG_SCALE
 from .road import new_road
+from .sky import SKY_TEXELS
 
-_SEED_PX = 4.0  # between seeds, as the nearest camera would see them
+_SEED_PX = 6.0  # between seeds, as the nearest camera would see them
 _ON_GROUND_M = 0.15
 _SHELL_ROWS = 150  # spread inside a box, for the parts that LiDAR missed
 _SKY = 0.75
@@ -54,12 +55,15 @@ def seed_graph(
 
     nodes, shadows = _seed_actors(capture, owners, ground, way, focal_px)
     counts, cameras = [len(rows) for rows in nodes], len(capture.cameras)
-    lengths = {"sheen": sum(counts), "egos": len(steps), "mounts": cameras, "fits": len(actors)}
+    lengths = {"egos": len(steps), "mounts": cameras, "fits": len(actors)}
     lengths |= {"motions": len(actors) * len(steps), "bends": 3 * len(actors) * len(steps)}
     lengths |= {"exposures": cameras * len(steps), "grids": cameras * GRID_ROWS}
     tables = {name: torch.zeros(length, COLUMNS) for name, length in lengths.items()}
     tables |= {"background": background, "road": road_rows}
-    tables |= {"actors": torch.cat([background[:0], *nodes]), "shadows": torch.cat([background[:0], *shadows])}
+    tables |= {
+        "actors": torch.cat([background[:0], *nodes]),
+        "shadows": torch.cat([background[:0], *shadows]),
+    }
     tables["sky"] = torch.full((3 * 6 * SKY_TEXELS**2 // COLUMNS, COLUMNS), _SKY)
     graph = SceneGraph(
         capture.origin,
@@ -70,6 +74,7 @@ def seed_graph(
         ground,
         actors,
         np.cumsum([0, *counts]),
+        np.zeros(len(actors)),
         {name: table.to(device) for name, table in tables.items()},
     )
     graph.tables["background"] = graph.tables["background"][~stray(graph)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Settings:
     width: int = 400  # pixels along each picture's longer side
-    passes: int = 100  # how often training sees each picture
+    passes: int = 40  # how often training sees each picture
     holdout_every: int = 0  # leaves out every such keyframe, from the middle of the first stretch
     seed: int = 0
     # For ablations.

@@ -33,14 +33,18 @@ def _local_mean(images: torch.Tensor) -> torch.Tensor:
     """Over a window of the last two axes."""
     height, width = images.shape[-2:]
     padded = functional.pad(images[None], (_WINDOW // 2,) * 4, mode="replicate")[0]
-    rows = sum(padded[..., shift : shift + height, :] for shift in range(1, _WINDOW)) + padded[..., :height, :]
+    rows = (
+        sum(padded[..., shift : shift + height, :] for shift in range(1, _WINDOW)) + padded[..., :height, :]
+    )
     both = sum(rows[..., shift : shift + width] for shift in range(1, _WINDOW)) + rows[..., :width]
     return both / _WINDOW**2
 
 
 def view_of(image: torch.Tensor, lens: Lens, world_from_camera: np.ndarray) -> View:
     small = shrunk(lens, SHRINK)
-    grey = functional.interpolate(image.float().mean(0)[None, None] / 255, (small.height, small.width), mode="area")
+    grey = functional.interpolate(
+        image.float().mean(0)[None, None] / 255, (small.height, small.width), mode="area"
+    )
     detail = grey[0] - _local_mean(grey[0])
     contrast = _local_mean(detail**2).sqrt()
     pose = torch.tensor(world_from_camera, dtype=torch.float32, device=image.device)
@@ -68,7 +72,9 @@ def neighbours_of(views: Sequence[View]) -> list[list[int]]:
         facing = (ahead * poses[:, :3, 2]).sum(axis=1) / np.linalg.norm(ahead, axis=1)
         baselines_m = np.linalg.norm(poses[:, :3, 3] - pose[:3, 3], axis=1)
         scores = (facing - 0.75).clip(0) * (baselines_m > 0.8) / (1 + (baselines_m / 8) ** 2)
-        found.append([int(index) for index in np.argsort(-scores, kind="stable")[:_CHECKS] if scores[index] > 0])
+        found.append(
+            [int(index) for index in np.argsort(-scores, kind="stable")[:_CHECKS] if scores[index] > 0]
+        )
     return found
 
 
@@ -98,7 +104,9 @@ def sweep_planes(reference: View, sources: Sequence[View], rows: int) -> torch.T
     return depth
 
 
-def consistent(reference: View, depth: torch.Tensor, others: Sequence[tuple[View, torch.Tensor]]) -> torch.Tensor:
+def consistent(
+    reference: View, depth: torch.Tensor, others: Sequence[tuple[View, torch.Tensor]]
+) -> torch.Tensor:
     """`depth`, with 0 wherever fewer than two other views put a surface at the same point."""
     agreeing = torch.zeros_like(depth)
     for source, theirs in others:

@@ -60,7 +60,9 @@ def paint(graph: SceneGraph, shots: Sequence[Shot]) -> None:
     sums = {name: graph.tables[name].new_zeros(len(graph.tables[name]), 4) for name in GAUSSIANS}
     for sighting in survey(graph, shots):
         for name, share in sighting.shares.items():
-            sums[name].index_add_(0, share.indices, torch.cat([sighting.colours[name], share.weight[:, None]], 1))
+            sums[name].index_add_(
+                0, share.indices, torch.cat([sighting.colours[name], share.weight[:, None]], 1)
+            )
     for name, total in sums.items():
         rows = graph.tables[name]
         rows[:, COLOUR] = (total[:, :3] + 1e-3 * rows[:, COLOUR]) / (total[:, 3:] + 1e-3)

@@ -62,7 +62,11 @@ class Loan:
 
 
 def adam(
-    table: torch.Tensor, moments: torch.Tensor, indices: torch.Tensor, gradient: torch.Tensor, rule: torch.Tensor
+    table: torch.Tensor,
+    moments: torch.Tensor,
+    indices: torch.Tensor,
+    gradient: torch.Tensor,
+    rule: torch.Tensor,
 ) -> None:
     """One step for each of those rows that has a gradient. `moments` is (N, 2, 16), and `rule` is packed."""
     if table.is_cuda:
@@ -72,7 +76,11 @@ def adam(
 
 
 def torch_adam(
-    table: torch.Tensor, moments: torch.Tensor, indices: torch.Tensor, gradient: torch.Tensor, rule: torch.Tensor
+    table: torch.Tensor,
+    moments: torch.Tensor,
+    indices: torch.Tensor,
+    gradient: torch.Tensor,
+    rule: torch.Tensor,
 ) -> None:
     rates, per_stride, low, high, decay = rule
     rows, before, moving = table[indices], moments[indices], (gradient.abs() > 0).any(1, keepdim=True)

@@ -16,7 +16,9 @@ def passes(draw, rows, pose, lens, *more):
     """The picture, and the gradients of the Gaussians and of the pose under a fixed random loss."""
     rows, pose = rows.clone().requires_grad_(), pose.clone().requires_grad_()
     picture = draw(rows, pose, lens, *more)
-    (picture * torch.randn(picture.shape, generator=torch.Generator().manual_seed(1)).to(picture)).sum().backward()
+    (
+        picture * torch.randn(picture.shape, generator=torch.Generator().manual_seed(1)).to(picture)
+    ).sum().backward()
     return picture.detach().cpu(), rows.grad.cpu(), pose.grad[:3].cpu()
 
 

@@ -39,7 +39,7 @@ class _Rasterise(torch.autograd.Function):
         footprints = torch.empty(-(-len(rows) // LANES) * LANES, COLUMNS).numpy()
         in_parts(projection.project, *scene, footprints, most=len(rows) // _ROWS_A_THREAD)
         across, down = -(-lens.width // tiles.TILE_PX), -(-lens.height // tiles.TILE_PX)
-        lists = tiles.sort_into_tiles(footprints, across, down)
+        lists = tiles.sort_into_tiles(footprints[: len(rows)], across, down)
         picture = torch.empty(5, lens.height, lens.width)
         in_parts(tiles.blend, footprints, *lists, picture.numpy(), most=across * down // 4)
         context.save_for_backward(rows, picture)

@@ -12,9 +12,12 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
 
 LANES = 16
+
+# For a kernel's helpers: a real call would pass every vector through memory.
+inlined = register_jitable(forceinline=True, error_model="numpy")
 
 Lanes = Any  # in annotations; the values exist only inside kernels
 
@@ -133,11 +136,16 @@ where = _ternary(ir.IRBuilder.select)
 
 
 def _pointer(context: Any, builder: Any, signature: Any, values: Any, row: int = 0) -> Any:
-    """To the vector `row` rows after the offset. The array and the offset are the first two arguments."""
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    """To the vector `row` rows after the offset, or the array's last. These are the first two arguments."""
+    array = context.make_array(signature.args[0])(context, builder, values[0])
     offset = context.cast(builder, values[1], signature.args[1], types.intp)
-    start = builder.gep(data, [builder.add(offset, offset.type(row * LANES))])
-    return builder.bitcast(start, _FLOATS.as_pointer())
+    if row:
+        wanted, last = (
+            builder.add(offset, offset.type(row * LANES)),
+            builder.sub(array.nitems, offset.type(LANES)),
+        )
+        offset = builder.select(builder.icmp_signed("<", wanted, last), wanted, last)
+    return builder.bitcast(builder.gep(array.data, [offset]), _FLOATS.as_pointer())
 
 
 def _is_floats(array: Any) -> bool:
@@ -178,8 +186,19 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointer = _pointer(context, builder, signature, values)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, _INT(0), _INT(3), _INT(1)])
+
+    return types.none(array, offset), lower
+
+
+@intrinsic
 def load_columns(_: Any, array: Any, offset: Any) -> Any:
-    """Sixteen rows of sixteen, as a tuple of their columns."""
+    """Sixteen rows of sixteen, as a tuple of their columns. The last row stands in for missing ones."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         rows = [builder.load(_pointer(context, builder, signature, values, r), align=4) for r in range(LANES)]

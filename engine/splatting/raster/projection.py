@@ -13,6 +13,7 @@ from .lanes import (
     exp2,
     floor,
     fma,
+    inlined,
     least,
     load,
     load_columns,
@@ -46,37 +47,37 @@ Matrix = tuple[Triple, Triple, Triple]  # by rows
 Optics = tuple[float, float, float, float, float, float, float]  # a Lens' fields
 
 
-@kernel
+@inlined
 def _dot(a: Triple, b: Triple) -> Lanes:
     return fma(a[0], b[0], fma(a[1], b[1], a[2] * b[2]))
 
 
-@kernel
+@inlined
 def _cross(a: Triple, b: Triple) -> Triple:
     return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
 
 
-@kernel
+@inlined
 def _mix(s: Lanes, a: Triple, t: Lanes, b: Triple) -> Triple:
     return fma(s, a[0], t * b[0]), fma(s, a[1], t * b[1]), fma(s, a[2], t * b[2])
 
 
-@kernel
+@inlined
 def _times(m: Matrix, a: Triple) -> Triple:
     return _dot(m[0], a), _dot(m[1], a), _dot(m[2], a)
 
 
-@kernel
+@inlined
 def _turned(m: Matrix) -> Matrix:
     return (m[0][0], m[1][0], m[2][0]), (m[0][1], m[1][1], m[2][1]), (m[0][2], m[1][2], m[2][2])
 
 
-@kernel
+@inlined
 def _exp(x: Lanes) -> Lanes:
     return exp2(least(most(x * _LOG2_E, -60.0), 60.0))
 
 
-@kernel
+@inlined
 def _pose(m: np.ndarray) -> tuple[Matrix, Triple]:
     return (
         (spread(m[0, 0]), spread(m[0, 1]), spread(m[0, 2])),
@@ -85,18 +86,7 @@ def _pose(m: np.ndarray) -> tuple[Matrix, Triple]:
     ), (spread(m[0, 3]), spread(m[1, 3]), spread(m[2, 3]))
 
 
-@kernel
-def _sixteen(rows: np.ndarray, first: int) -> tuple[Lanes, ...]:
-    """The columns of the rows from `first`. Those past the end are transparent."""
-    if first + LANES <= len(rows):
-        return load_columns(rows, first * COLUMNS)
-    tail = np.full((LANES, COLUMNS), np.float32(-30.0))
-    for row in range(len(rows) - first):
-        store(tail, row * COLUMNS, load(rows, (first + row) * COLUMNS))
-    return load_columns(tail, 0)
-
-
-@kernel
+@inlined
 def _bearing(mean: Triple, turn: Matrix, shift: Triple, lens: Optics) -> tuple[Lanes, ...]:
     """x / z and y / z, the same held within the guard band, and z."""
     fx, fy, cx, cy, width, height, _ = lens
@@ -109,7 +99,7 @@ def _bearing(mean: Triple, turn: Matrix, shift: Triple, lens: Optics) -> tuple[L
     return rx, ry, held_x, held_y, z
 
 
-@kernel
+@inlined
 def _axes(c: tuple[Lanes, ...]) -> tuple[Matrix, Lanes]:
     """A Gaussian's three scaled axes in the world, and its quaternion's squared length."""
     w, x, y, z = c[6], c[7], c[8], c[9]
@@ -124,7 +114,7 @@ def _axes(c: tuple[Lanes, ...]) -> tuple[Matrix, Lanes]:
     ), length2
 
 
-@kernel
+@inlined
 def _footprint(
     axes: Matrix, turn: Matrix, held_x: Lanes, held_y: Lanes, z: Lanes, lens: Optics
 ) -> tuple[Matrix, Matrix, tuple[Lanes, ...]]:
@@ -143,14 +133,12 @@ def _footprint(
 
 
 @kernel
-def cull(
-    part: int, parts: int, rows: np.ndarray, pose: np.ndarray, lens: Optics, kept: np.ndarray
-) -> None:
+def cull(part: int, parts: int, rows: np.ndarray, pose: np.ndarray, lens: Optics, kept: np.ndarray) -> None:
     """Sets a bit in `kept` (N / 16) for each Gaussian whose bounding sphere may reach the picture."""
     fx, fy, cx, cy, width, height, _ = lens
     turn, shift = _pose(pose)
     for group in range(len(kept) * part // parts, len(kept) * (part + 1) // parts):
-        c = _sixteen(rows, group * LANES)
+        c = load_columns(rows, group * LANES * COLUMNS)
         rx, ry, held_x, held_y, z = _bearing((c[0], c[1], c[2]), turn, shift, lens)
         reach = _exp(most(most(c[3], c[4]), c[5])) * _REACH / most(z, NEAR_M)
         blur_px = _REACH * math.sqrt(BLUR_PX2)
@@ -164,7 +152,7 @@ def cull(
 def set_bits(kept: np.ndarray, indices: np.ndarray) -> int:
     count = 0
     for group in range(len(kept)):
-        left = np.int64(kept[group])
+        left = np.int64(kept[group]) & (1 << min(len(indices) - group * LANES, LANES)) - 1
         while left:
             indices[count] = group * LANES + lowest_bit(left)
             left &= left - 1
@@ -181,7 +169,7 @@ def project(
     turn, shift = _pose(pose)
     groups = len(footprints) // LANES
     for group in range(groups * part // parts, groups * (part + 1) // parts):
-        c = _sixteen(rows, group * LANES)
+        c = load_columns(rows, group * LANES * COLUMNS)
         rx, ry, held_x, held_y, z = _bearing((c[0], c[1], c[2]), turn, shift, lens)
         xx, xy, yy, sharp, blurred = _footprint(_axes(c)[0], turn, held_x, held_y, z, lens)[2]
         opacity = 1.0 / (1.0 + _exp(0.0 - c[LOGIT]))
@@ -225,11 +213,13 @@ def project_backward(
     back = _turned(turn)
     for chunk in range(part, len(pose_gradients), parts):
         for first in range(chunk * CHUNK, min((chunk + 1) * CHUNK, len(sums)), LANES):
-            c, s = _sixteen(rows, first), load_columns(sums, first * COLUMNS)
+            c, s = load_columns(rows, first * COLUMNS), load_columns(sums, first * COLUMNS)
             mean = c[0], c[1], c[2]
             rx, ry, held_x, held_y, z = _bearing(mean, turn, shift, lens)
             axes, length2 = _axes(c)
-            seen, (du, dv, normal), (xx, xy, yy, sharp, blurred) = _footprint(axes, turn, held_x, held_y, z, lens)
+            seen, (du, dv, normal), (xx, xy, yy, sharp, blurred) = _footprint(
+                axes, turn, held_x, held_y, z, lens
+            )
 
             # Twice the covariance's gradient, and from it that of the axes in the picture.
             dimming = s[G] * antialiased
@@ -264,4 +254,6 @@ def project_backward(
             g_0 = _mix(one, _times(world, g_seen[0]), g_centre[0], mean) + g_centre[:1]
             g_1 = _mix(one, _times(world, g_seen[1]), g_centre[1], mean) + g_centre[1:2]
             g_2 = _mix(one, _times(world, g_seen[2]), g_centre[2], mean) + g_centre[2:]
-            store(pose_gradients, chunk * LANES, load(pose_gradients, chunk * LANES) + totals(g_0 + g_1 + g_2))
+            store(
+                pose_gradients, chunk * LANES, load(pose_gradients, chunk * LANES) + totals(g_0 + g_1 + g_2)
+            )

@@ -1,5 +1,6 @@
 """Splits a kernel's work over threads. No result depends on their number."""
 
+import ctypes
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +29,16 @@ def using_threads(count: int) -> Iterator[None]:
         yield
     finally:
         _THREADS.reset(token)
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from returning large buffers to the system, for this whole process.
+
+    Each picture needs some tens of megabytes, and faulting them in again takes a fifth of its time.
+    """
+    trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+    for option, value in ((trim_threshold, 1 << 29), (mmap_threshold, 1 << 25), (arena_max, 1)):
+        ctypes.CDLL(None).mallopt(option, value)
 
 
 @cache

@@ -13,11 +13,13 @@ from .lanes import (
     bits,
     exp2,
     fma,
+    inlined,
     least,
     load,
     lowest_bit,
     magnitude,
     most,
+    prefetch,
     spread,
     store,
     totals,
@@ -29,6 +31,7 @@ from .projection import BLOCK_PX, BLUE, BOTTOM, GREEN, LEFT, OPACITY, RED, RIGHT
 _SIDE = 8  # blocks
 TILE_PX = _SIDE * BLOCK_PX
 _DIGIT_BITS = 11
+_AHEAD = 16  # entries between asking for a row and using it
 # The vectors of a block's state. Backward, the channels are gradients, and _BEHIND is what is left to blend.
 _X, _Y, _LIGHT, _BEHIND, _RED, _GREEN, _BLUE, _Z = (LANES * vector for vector in range(8))
 _BLOCK_FLOATS = 8 * LANES
@@ -78,8 +81,12 @@ def sort_into_tiles(
     for tile in range(1, len(starts)):
         starts[tile] += starts[tile - 1]
     entries, blocks = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.int64)
-    for index in _by_depth(footprints):
-        left, right, top, bottom = bounds[index, 0], bounds[index, 1], bounds[index, 2], bounds[index, 3]
+    order = _by_depth(footprints)
+    ordered = (
+        bounds.view(np.int64).ravel()[order].view(np.uint16).reshape(-1, 4)
+    )  # a loop whose misses overlap
+    for rank in range(len(order)):
+        left, right, top, bottom = ordered[rank, 0], ordered[rank, 1], ordered[rank, 2], ordered[rank, 3]
         for row in range(top // _SIDE, (bottom - 1) // _SIDE + 1):
             first, stop = max(top - row * _SIDE, 0), min(bottom - row * _SIDE, _SIDE)
             lines = 0x0101010101010101 >> 8 * (_SIDE - stop + first) << 8 * first
@@ -87,7 +94,7 @@ def sort_into_tiles(
                 line = (1 << min(right - column * _SIDE, _SIDE)) - (1 << max(left - column * _SIDE, 0))
                 slot = starts[row * across + column + 1]
                 starts[row * across + column + 1] = slot + 1
-                entries[slot], blocks[slot] = index, lines * line
+                entries[slot], blocks[slot] = order[rank], lines * line
     return starts[:-1], entries, blocks
 
 
@@ -102,12 +109,12 @@ def _new_state() -> np.ndarray:
     return state
 
 
-@kernel
+@inlined
 def _place(row: int, column: int) -> int:
     return ((row >> 2) * _SIDE + (column >> 2)) * _BLOCK_FLOATS + (row & 3) * BLOCK_PX + (column & 3)
 
 
-@kernel
+@inlined
 def _tile_bounds(tile: int, height: int, width: int) -> tuple[int, int, int, int]:
     """Its first row and column, and how many of each are in the picture."""
     across = (width + TILE_PX - 1) // TILE_PX
@@ -115,7 +122,7 @@ def _tile_bounds(tile: int, height: int, width: int) -> tuple[int, int, int, int
     return top, left, min(TILE_PX, height - top), min(TILE_PX, width - left)
 
 
-@kernel
+@inlined
 def _cover(dx: Lanes, dy: Lanes, shape: tuple[Lanes, ...], light: Lanes) -> tuple[Lanes, ...]:
     """One footprint over one block: tx, ty, alpha, its weight in each pixel, and the light that is left.
 
@@ -149,11 +156,14 @@ def blend(
             store(state, at + _LIGHT, where(inside, 1.0, 0.0))
             for channel in (_RED, _GREEN, _BLUE, _Z):
                 store(state, at + channel, spread(0.0))
-        ended = 0
+        ended = skipped = 0
         for slot in range(starts[tile], starts[tile + 1]):
-            todo, shown, i = blocks[slot] & ~ended, 0, np.uint64(entries[slot])
+            if slot % _AHEAD == 0:  # were it current, each entry would wait for the last one's result
+                skipped = ended
+            prefetch(f, entries[min(slot + _AHEAD, len(entries) - 1)] * COLUMNS)
+            todo, shown, i = blocks[slot] & ~skipped, 0, np.uint64(entries[slot])
             if todo:
-                u, v = spread(f[i, U] - left), spread(f[i, V] - top)
+                u, v = spread(f[i, U] - np.float32(left)), spread(f[i, V] - np.float32(top))
                 shape = spread(f[i, XX]), spread(f[i, XY]), spread(f[i, YY]), spread(f[i, OPACITY])
                 red, green, blue, z = f[i, RED], f[i, GREEN], f[i, BLUE], f[i, Z]
                 while todo:
@@ -209,10 +219,11 @@ def blend_backward(
                     behind += gradient[channel, y, x] * picture[channel, y, x]
                 state[at + _LIGHT], state[at + _BEHIND] = 1.0, behind
         for slot in range(starts[tile], starts[tile + 1]):
+            prefetch(f, entries[min(slot + _AHEAD, len(entries) - 1)] * COLUMNS)
             todo, i = blocks[slot], np.uint64(entries[slot])
             if not todo:
                 continue
-            u, v = spread(f[i, U] - left), spread(f[i, V] - top)
+            u, v = spread(f[i, U] - np.float32(left)), spread(f[i, V] - np.float32(top))
             shape = spread(f[i, XX]), spread(f[i, XY]), spread(f[i, YY]), spread(f[i, OPACITY])
             red, green, blue, z = f[i, RED], f[i, GREEN], f[i, BLUE], f[i, Z]
             g = gx = gy = gxx = gxy = gyy = s_red = s_green = s_blue = s_z = spread(0.0)
@@ -243,6 +254,7 @@ def blend_backward(
 def gather_sums(entries: np.ndarray, blocks: np.ndarray, by_entry: np.ndarray, sums: np.ndarray) -> None:
     """Adds up each footprint's tiles, always in one order."""
     for slot in range(len(entries)):
+        prefetch(sums, entries[min(slot + _AHEAD, len(entries) - 1)] * COLUMNS)
         if blocks[slot]:
             at = entries[slot] * COLUMNS
             store(sums, at, load(sums, at) + load(by_entry, slot * COLUMNS))
