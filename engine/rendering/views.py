@@ -34,15 +34,24 @@ class CameraView:
         depth_m = ground_distances(per_u * u + (per_v * v + base), self.origin[2])
         self.ground_depth_cm = np.where(depth_m < np.inf, depth_m * 100 + 0.5, 0).astype(np.uint16)
 
-    def render(
-        self, layers: Sequence[Layer], ego_from_world: np.ndarray, solids: np.ndarray, time_s: float
-    ) -> CameraFrame:
-        """`ego_from_world` (3, 3) moves homogeneous ground points."""
+    def cast(
+        self, layers: Sequence[Layer], ego_from_world: np.ndarray, solids: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each pixel's palette entry, depth in centimetres and instance.
+
+        `ego_from_world` (3, 3) moves homogeneous ground points.
+        """
         depth_cm, instances = self.ground_depth_cm.copy(), np.zeros_like(self.ground_depth_cm)
         picture = _ground_picture(depth_cm.shape, self.image_from_ego[:, [0, 1, 3]] @ ego_from_world, layers)
         draw_solids(
             picture, depth_cm, instances, self.image_from_ego, self.ray_from_pixel, self.origin, solids
         )
+        return picture, depth_cm, instances
+
+    def render(
+        self, layers: Sequence[Layer], ego_from_world: np.ndarray, solids: np.ndarray, time_s: float
+    ) -> CameraFrame:
+        picture, depth_cm, instances = self.cast(layers, ego_from_world, solids)
         image = Image.fromarray(picture)
         image.putpalette(COLOURS.tobytes())
         return CameraFrame(

@@ -3,5 +3,6 @@
 from .drills import make_drill
 from .layouts import LAYOUTS
 from .logs import make_town_scene
+from .sensors import photographed
 
-__all__ = ["LAYOUTS", "make_drill", "make_town_scene"]
+__all__ = ["LAYOUTS", "make_drill", "make_town_scene", "photographed"]

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from hardmile.engine.rendering import LayoutRenderer, project_points, rig_for, standard_rig
 from hardmile.engine.rendering.ground import AREA_RANGE_M
 from hardmile.engine.rendering.palette import AGENT_RAMPS, COLOURS, INTENSITIES, LIGHT_RAMPS, SHADES, Paint
-from hardmile.engine.rendering.views import BEAM_AZIMUTHS_RAD, BEAM_ELEVATIONS_RAD, LIDAR_RANGE_M
+from hardmile.engine.rendering.views import BEAM_ELEVATIONS_RAD, LIDAR_RANGE_M
 from hardmile.engine.scene.geometry import transform
 from hardmile.engine.scene.road_map import Lane, Light, Lights, Mark, RoadMap, Sign
 from hardmile.engine.scene.scene import Scene
@@ -130,7 +130,8 @@ def test_depth_and_instances_match_the_slow_twin(seed):
 def test_lidar_matches_the_slow_twin(seed):
     agents = scattered(seed)
     (sweep,) = render(agents, scene=street(tilted_rig()), width=16).lidars
-    angles = [(azimuth, -elevation) for elevation in BEAM_ELEVATIONS_RAD for azimuth in BEAM_AZIMUTHS_RAD]
+    azimuths = np.radians(np.arange(0.0, 360.0, 0.5))
+    angles = [(azimuth, -elevation) for elevation in BEAM_ELEVATIONS_RAD for azimuth in azimuths]
     beams = Rotation.from_euler("ZY", angles).apply([1, 0, 0])
     ego_from_lidar = sweep.lidar.ego_from_lidar
     distances = slow_cast(ego_from_lidar[:3, 3], beams @ ego_from_lidar[:3, :3].T, agents)
