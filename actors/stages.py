@@ -2,25 +2,22 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import ClassVar, Generic, TypeVar
 
-import numpy as np
-
+from hardmile.engine.editing.bounds import Bounds
+from hardmile.engine.editing.framing import render_variants
 from hardmile.engine.editing.mining import mine, probe
 from hardmile.engine.editing.proposals import Editor
 from hardmile.engine.editing.rows import rows_of
 from hardmile.engine.editing.selection import select
-from hardmile.engine.editing.unit import Unit
+from hardmile.engine.editing.unedited import add_unedited
+from hardmile.engine.editing.unit import UNEDITED, Unit
 from hardmile.engine.editing.variation import vary
 from hardmile.engine.planners import CheckedPlanner
-from hardmile.engine.scene.conventions import POSE_STRIDE, STEP_S
-from hardmile.engine.scene.geometry import transform
 from hardmile.engine.scene.protocols import Renderer, TrafficModel
-from hardmile.engine.scene.road_map import Lights
 from hardmile.engine.scene.scene import Scene
-from hardmile.engine.scene.snapshot import NOW
 from hardmile.engine.shards import RunFolder, UnitRecord
 from hardmile.engine.storage import BadInput
 
@@ -48,6 +45,9 @@ class Resident(Generic[Model]):
 class Stage:
     name: ClassVar[str]
     resources: Resources = field(default=Resources(), kw_only=True)
+
+    def applies_to(self, scene: Scene) -> bool:
+        return True
 
     def work(self, unit: Unit, scene: Scene) -> int:
         """Returns how many items it worked on."""
@@ -79,9 +79,17 @@ class Simulate(Stage):
     editor: Editor
     oversample: float
     seed: int
+    splats: bool = False  # whether scenes with pictures will be rendered from those
+    unedited_share: float = 0.0
 
     def work(self, unit: Unit, scene: Scene) -> int:
-        vary(unit, scene, self.editor, self.traffic.model, self.oversample, self.seed)
+        traffic = self.traffic.model
+        if self.splats and scene.pictured:
+            bounds, share = Bounds(scene), self.unedited_share
+            vary(unit, scene, self.editor, traffic, self.oversample * (1 - share), self.seed, bounds)
+            add_unedited(unit, scene, bounds, traffic, share, self.seed)
+        else:
+            vary(unit, scene, self.editor, traffic, self.oversample, self.seed)
         unit.record.counts["verified"] = len(unit.variants)
         return unit.record.counts["rollouts"]
 
@@ -102,10 +110,11 @@ class Probe(Stage):
 @dataclass
 class Select(Stage):
     name = "select"
+    unedited_share: float = 0.0
 
     def work(self, unit: Unit, scene: Scene) -> int:
         offered = len(unit.variants)
-        select(unit)
+        select(unit, self.unedited_share)
         return offered
 
 
@@ -114,38 +123,22 @@ class Render(Stage):
     name = "render"
     renderer: Resident[Renderer]
     renderer_name: str
-    frames: int  # at 2 Hz, ending at the present
+    frames: int
+    skips_pictured: bool = False
+
+    def applies_to(self, scene: Scene) -> bool:
+        return not (self.skips_pictured and scene.pictured)
 
     def work(self, unit: Unit, scene: Scene) -> int:
-        if not unit.variants:
-            return 0
-        opened = self.renderer.model.open(scene)
-        offsets = POSE_STRIDE * np.arange(1 - self.frames, 1)
-        times_s = [round(offset * STEP_S, 3) for offset in offsets.tolist()]
-        for variant in unit.variants:
-            snapshot, steps = variant.snapshot, NOW + offsets
-            agents = snapshot.agents
-            agents = replace(
-                agents,
-                poses=agents.poses[:, steps],
-                velocities=agents.velocities[:, steps],
-                valid=agents.valid[:, steps],
-            )
-            lights = scene.lights.during(variant.present_step - NOW, NOW + 1)
-            variant.frames = opened.render(
-                agents.transformed(snapshot.world_from_ego),
-                Lights(lights.lanes, lights.states[:, steps]),
-                transform(snapshot.world_from_ego, snapshot.ego_history[steps, :3]),
-                times_s,
-            )
-            variant.renderer = self.renderer_name
+        if unit.variants:
+            render_variants(unit, scene, self.renderer.model.open(scene), self.renderer_name, self.frames)
         return len(unit.variants)
 
 
-def read(unit: Unit) -> None:
+def read(unit: Unit, for_planning: bool = True) -> None:
     def load() -> int:
         unit.record.fingerprint = unit.entry.fingerprint()
-        unit.scene = unit.entry.load()
+        unit.scene = unit.entry.load(for_planning)
         return 1
 
     _guarded(unit, "read", load)
@@ -153,7 +146,7 @@ def read(unit: Unit) -> None:
 
 def run_stages(unit: Unit, stages: Sequence[Stage]) -> None:
     for stage in stages:
-        if (scene := unit.scene) is not None:
+        if (scene := unit.scene) is not None and stage.applies_to(scene):
             _guarded(unit, stage.name, partial(stage.work, unit, scene))
 
 
@@ -171,6 +164,7 @@ def stash(unit: Unit, run: RunFolder, traffic: str) -> tuple[str, int]:
     """Leaves the Unit's rows for the driver to commit."""
     started, record = time.perf_counter(), unit.record
     first_samples = bool(unit.variants) and not unit.earlier.kinds.total()
+    record.counts["unedited"] = sum(variant.edit == UNEDITED for variant in unit.variants)
     rows = rows_of(unit, traffic, keep_scene=first_samples or run.job == "ingest")
     for sample in rows["samples"]:
         record.sample_kinds[sample.failure] += 1
@@ -178,6 +172,7 @@ def stash(unit: Unit, run: RunFolder, traffic: str) -> tuple[str, int]:
         record.counts["planner_still_fails"] += sample.planner_failure != "none"
         record.counts["planner_fails_by_edit"] += sample.planner_fails_by_edit
         record.counts["planner_fails_only_by_edit"] += sample.planner_fails_only_by_edit
+        record.counts["planner_fails_unedited"] += sample.planner_fails_unedited
     packed = run.pack(rows)
     record.stage_items["commit"] = len(rows[run.tables[-1].name])
     record.stage_seconds["commit"] = time.perf_counter() - started

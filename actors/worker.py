@@ -55,7 +55,7 @@ class Worker:
                 if deaths >= MOST_DEATHS:
                     return Faulted(scene, f"its worker died {deaths} times: out of memory, or a crash", False)
                 if self.reads:
-                    read(unit)
+                    read(unit, for_planning=self.run.job != "reconstruct")
                 run_stages(unit, self.stages)
                 if not self.writes:
                     return unit

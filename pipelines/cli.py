@@ -15,6 +15,7 @@ _VERBS = {
         "logs=PATH planner=NAME out=DIR",
         "turn a planner's failures into verified training samples",
     ),
+    "reconstruct": ("logs=PATH out=DIR", "fit 3D Gaussians to logs with pictures, and export them as PLY"),
     "train": ("model=behavior_flow [logs=PATH] out=DIR", "train a model, or fine-tune it on logs"),
     "evaluate": ("logs=PATH model=behavior_flow out=DIR", "measure a model on logs, beside baselines"),
 }

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 MISSING: Any = "???"  # OmegaConf's mark for a value that the user must give
+LEAST_SPLAT_WIDTH = 64
+_RENDERERS = ("auto", "splat", "layout", "none")
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -59,8 +61,25 @@ class RendererConfig:
     name: str = "auto"
     width: int = 400
     frames: int = 1
+    passes: int = 40
+    min_coverage: float = 0.8
+    unedited_share: float = 0.2
+    reconstructions: str | None = None
+    assets: str | None = None
+    gpus: float = 0.0
 
     def __post_init__(self) -> None:
+        if self.name not in _RENDERERS:
+            raise ValueError(f"unknown renderer {self.name!r}; use one of {', '.join(_RENDERERS)}")
+        for key in ("reconstructions", "assets", "gpus"):
+            if getattr(self, key) and self.name in ("layout", "none"):
+                raise ValueError(f"renderer={self.name} has no use for renderer.{key}; pass renderer=splat")
+        _at_least(self.passes, 1, "renderer.passes")
+        _at_least(self.gpus, 0, "renderer.gpus")
+        if not 0 <= self.min_coverage <= 1:
+            raise ValueError(f"renderer.min_coverage={self.min_coverage} must be 0 to 1")
+        if not 0 <= self.unedited_share <= 0.9:
+            raise ValueError(f"renderer.unedited_share={self.unedited_share} must be 0 to 0.9")
         if not 1 <= self.frames <= 4:
             raise ValueError(f"renderer.frames={self.frames} must be 1 to 4, as the history is 1.5 s at 2 Hz")
 
@@ -96,6 +115,27 @@ class IngestConfig(JobConfig):
 
 
 @dataclass
+class ReconstructConfig(IngestConfig):
+    shard_mb: int = 0  # a scene takes minutes, so each is committed at once
+    width: int = 400
+    passes: int = RendererConfig.passes
+    holdout_every: int = 0
+    seed: int = 0
+    gpus: float = 0.0
+    road: bool = True
+    lidar: bool = True
+    appearance: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _at_least(self.width, LEAST_SPLAT_WIDTH, "width")
+        _at_least(self.passes, 1, "passes")
+        _at_least(self.gpus, 0, "gpus")
+        if self.holdout_every:
+            _at_least(self.holdout_every, 2, "holdout_every")
+
+
+@dataclass
 class MineConfig(IngestConfig):
     planner: PlannerConfig = field(default_factory=PlannerConfig)
     stand_ins: bool = True
@@ -125,6 +165,7 @@ class DemoConfig(GenerateConfig):
     logs: str = ""  # the town is written into `out`
     out: str = "runs/demo"
     planner: PlannerConfig = field(default_factory=lambda: PlannerConfig(name="constant_velocity"))
+    renderer: RendererConfig = field(default_factory=lambda: RendererConfig(passes=10))
     samples_per_scene: int = 20
     town_scenes: int = 8
 

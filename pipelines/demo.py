@@ -1,15 +1,18 @@
 """`hardmile demo`: the whole job on the generated sample town."""
 
+from pathlib import Path
 from typing import Any
 
 from hardmile.engine.logs import write_scenes
 from hardmile.engine.storage import Folder
-from hardmile.engine.town import make_town_scene
+from hardmile.engine.town import make_town_scene, photographed
 
-from .config import DemoConfig
+from .config import LEAST_SPLAT_WIDTH, DemoConfig
 from .generate import generation_job
 from .progress import say
 from .settings import resolve
+
+_PICTURED = 1  # the first layout without traffic lights
 
 
 def demo(**settings: Any) -> dict[str, Any]:
@@ -20,6 +23,16 @@ def demo(**settings: Any) -> dict[str, Any]:
     say(f"Building {config.town_scenes} scenes of the sample town. A first run also compiles, for a minute.")
     for index in range(config.town_scenes):
         if not town.has(name := f"{index:04d}.parquet"):
-            write_scenes(town, name, [make_town_scene(config.seed, index)])
+            scene = make_town_scene(config.seed, index)
+            if town.is_local and _gets_pictures(config, index):
+                scene = photographed(
+                    scene, Path(town.path, scene.id), max(config.renderer.width, LEAST_SPLAT_WIDTH)
+                )
+            write_scenes(town, name, [scene])
     config.logs = str(town)
     return job.run()
+
+
+def _gets_pictures(config: DemoConfig, index: int) -> bool:
+    """One scene shows what splatting does, since each takes a minute or two."""
+    return config.renderer.name == "splat" or (config.renderer.name == "auto" and index == _PICTURED)

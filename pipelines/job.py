@@ -18,11 +18,11 @@ from hardmile.engine.storage import Folder, HardmileError
 
 from .config import IngestConfig
 from .progress import Progress, counted, say
-from .quotas import next_quotas
+from .quotas import MOST_PER_UNIT, next_quotas
 from .report import write_report
 from .resuming import claimed, mended_scenes
 from .streaming import stream
-from .summary import conclude, summarise
+from .summary import conclude, summarise, summarise_quality
 
 _ROUND_FILE = "round.json"
 _HOPELESS_ERRORS = 2000
@@ -37,6 +37,7 @@ class Job:
     samples: int | None = None
     samples_per_scene: int = 0
     traffic: str = ""
+    most_per_unit: int = MOST_PER_UNIT
 
     def run(self) -> dict[str, Any]:
         """Returns the summary. Raises HardmileError if the job was not done."""
@@ -47,7 +48,7 @@ class Job:
             scenes=config.scenes,
             split=config.split,
             maps=config.maps,
-            prefer_training=self.name != "ingest",
+            prefer_training=run.plans,
             output=run.root / "scenes",
         )
         for note in logs.notes:
@@ -67,8 +68,9 @@ class Job:
 
             earlier_s = run.root.read_json("summary.json")["seconds"] if run.root.has("summary.json") else 0.0
             summary = summarise(records, self.samples, earlier_s + time.perf_counter() - started)
+            summary |= summarise_quality(run) if self.name == "reconstruct" else {}
             run.root.write_json("summary.json", summary)
-            if self.name != "ingest":
+            if run.plans:
                 write_report(run.root)
         conclude(run, summary, faults)
         return summary
@@ -92,7 +94,9 @@ class Job:
                 if s in entries and len(history[s]) == visit
             }
         if not left:
-            left = next_quotas(entries, records, mended, self.samples, self.samples_per_scene)
+            left = next_quotas(
+                entries, records, mended, self.samples, self.samples_per_scene, self.most_per_unit
+            )
             units = {scene: (len(history[scene]), quota) for scene, quota in left.items()}
             run.pending.write_json(_ROUND_FILE, {"request": request, "units": units})
 

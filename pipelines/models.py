@@ -21,7 +21,6 @@ PLANNERS = {
 }
 _FLOW = "hardmile.engine.traffic.flow"
 TRAFFIC = {"rules": "hardmile.engine.traffic:RuleTraffic", "behavior_flow": f"{_FLOW}:BehaviorFlow"}
-RENDERERS = {"layout": "hardmile.engine.rendering:LayoutRenderer"}
 
 
 def built_in(kind: str, name: str, classes: Mapping[str, str], *also: str) -> Any:

@@ -89,7 +89,7 @@ class Progress(Bar):
         )
 
     def _describe(self) -> str:
-        shown = {"ingest": (), "mine": ("failures",), "generate": ("failures", "samples")}[self.job]
+        shown = {"mine": ("failures",), "generate": ("failures", "samples")}.get(self.job, ())
         return ", ".join(
             [f"{self.done:,} of {self.units:,} scenes", *(f"{self.counts[k]:,} {k}" for k in shown)]
         )

@@ -25,6 +25,7 @@ def next_quotas(
     mended: Collection[str],
     total: int | None,
     per_scene: int,
+    most: int = MOST_PER_UNIT,
 ) -> dict[str, int]:
     """Empty when done. `records` are in order of visit. Without a `total`, scenes aim at `per_scene`."""
     latest = {record.scene: record for record in records}
@@ -34,10 +35,8 @@ def next_quotas(
     fresh = [scene for scene in scenes if scene not in latest or (latest[scene].skipped and scene in mended)]
     if total is None:
         going = [s for s in scenes if s in latest and 0 < latest[s].quota == latest[s].counts["samples"]]
-        quotas = {
-            scene: min(per_scene - made[scene], MOST_PER_UNIT) for scene in going if made[scene] < per_scene
-        }
-        return quotas | dict.fromkeys(fresh, min(per_scene, MOST_PER_UNIT))
+        quotas = {scene: min(per_scene - made[scene], most) for scene in going if made[scene] < per_scene}
+        return quotas | dict.fromkeys(fresh, min(per_scene, most))
 
     going = [scene for scene in scenes if scene in latest and _has_more(latest[scene])]
     # Hashes break ties, so that a small request does not take only the first names.
@@ -49,6 +48,6 @@ def next_quotas(
             break
         level, tie, scene = heapq.heappop(fewest)
         shares[scene] += 1
-        if shares[scene] < MOST_PER_UNIT:
+        if shares[scene] < most:
             heapq.heappush(fewest, (level + 1, tie, scene))
     return dict(shares)

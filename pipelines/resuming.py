@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hardmile.engine.logs import LogEntry
-from hardmile.engine.shards import RunFolder, UnitRecord
+from hardmile.engine.shards import RECONSTRUCTIONS, RunFolder, UnitRecord
 from hardmile.engine.storage import Folder, HardmileError
 
 from .config import JobConfig, flatten
@@ -27,7 +27,13 @@ def claimed(run: RunFolder, config: JobConfig, identity: Mapping[str, Any]) -> I
     """
     manifest = run_manifest(run.job, config, identity)
     with only_writer(run.root):
-        ours = {"pending", "summary.json", "report.html", *(table.name for table in run.tables)}
+        ours = {
+            "pending",
+            "summary.json",
+            "report.html",
+            RECONSTRUCTIONS,
+            *(table.name for table in run.tables),
+        }
         stored = stored_manifest(run.root, run.job, ours)
         records = _resume(run, stored, manifest) if stored else []
         run.root.write_json("run.json", manifest)
@@ -118,11 +124,12 @@ def _resume(run: RunFolder, stored: Mapping[str, Any], manifest: Mapping[str, An
     made = sum(record.counts["windows_planned" if run.job == "mine" else "samples"] for record in records)
     planned = any(record.counts["windows_planned"] for record in records)
     erred = any(record.rejected["planner_error"] for record in records)
-    if (refusal and not made and run.job != "ingest") or (erred and not planned):
+    if (refusal and not made and run.plans) or (erred and not planned):
         run.clear()
         return run.recover()
     if refusal:
         raise refusal
+    run.upgrade()
     return records
 
 

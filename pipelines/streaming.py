@@ -59,6 +59,6 @@ def _pool_sizes(
         names = " and ".join(stage.name for need, group in groups if need.gpus for stage in group)
         raise HardmileError(
             f"{names} need {needed:g} GPUs in all and there are {present:g}; "
-            "lower planner.gpus or traffic.gpus"
+            "lower planner.gpus, traffic.gpus, renderer.gpus or gpus"
         )
     return [min(most, int(present / needed)) if need.gpus else most for need, _ in groups]

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from itertools import islice, product
+from statistics import fmean
 from typing import Any
 
 from hardmile.actors.worker import Faulted
-from hardmile.engine.shards import REJECTS, Reject, RunFolder, UnitRecord, read_rows
+from hardmile.engine.shards import QUALITY, RECONSTRUCTIONS, REJECTS, Reject, RunFolder, UnitRecord, read_rows
 from hardmile.engine.storage import HardmileError
 
 from .progress import counted, say
@@ -21,8 +22,11 @@ _COUNTS = (
     "planner_still_fails",
     "planner_fails_by_edit",
     "planner_fails_only_by_edit",
+    "planner_fails_unedited",
+    "unedited",
 )
 _SKIPS_SHOWN = 5
+_PARTS = {"train": "Training", "holdout": "Held-out"}
 
 
 def _total(counters: Iterable[Mapping[str, Any]]) -> Counter[str]:
@@ -54,6 +58,24 @@ def summarise(records: Sequence[UnitRecord], requested: int | None, seconds: flo
     }
 
 
+def summarise_quality(run: RunFolder) -> dict[str, float | None]:
+    """Each figure's mean over the scenes that have it."""
+    rows, means = list(read_rows(run.root, QUALITY)), {}
+    for part, figure in product(_PARTS, ("psnr", "ssim", "depth_error_m")):
+        values = [value for row in rows if row.part == part and (value := getattr(row, figure)) is not None]
+        means[f"{part}_{figure}"] = round(fmean(values), 4) if values else None
+    return means
+
+
+def _say_quality(run: RunFolder, summary: Mapping[str, Any]) -> None:
+    for part, words in _PARTS.items():
+        if (psnr := summary[f"{part}_psnr"]) is not None:
+            error_m = summary[f"{part}_depth_error_m"]
+            depth = "" if error_m is None else f", median LiDAR depth error {error_m:.2f} m"
+            say(f"{words} pictures: {psnr:.2f} dB, SSIM {summary[f'{part}_ssim']:.3f}{depth}.")
+    say(f"Reconstructions, after {summary['seconds']:.0f} s: {run.root / RECONSTRUCTIONS}")
+
+
 def _listed(counts: Mapping[str, int]) -> str:
     return f" ({', '.join(f'{count:,} {name}' for name, count in counts.items())})" if counts else ""
 
@@ -73,7 +95,7 @@ def conclude(run: RunFolder, summary: Mapping[str, Any], faults: Sequence[Faulte
     say(f"Read {counted(summary['scenes_read'], 'scene')}, skipped {skipped}.")
     for skip in skips:
         say(f"  {skip.file}: {skip.cause}")
-    if run.job != "ingest":
+    if run.plans:
         say(
             f"The planner failed in {summary['failures']:,} of {summary['windows_planned']:,} windows"
             f"{_listed(summary['failure_kinds'])}."
@@ -91,13 +113,22 @@ def conclude(run: RunFolder, summary: Mapping[str, Any], faults: Sequence[Faulte
             f"An edited agent is the first cause on {summary['planner_fails_by_edit']:,}, "
             f"and the only one on {summary['planner_fails_only_by_edit']:,}."
         )
+    if summary["unedited"]:
+        say(f"{counted(summary['unedited'], 'sample')} of them show the log unedited, rendered alike.")
+    if summary["planner_fails_unedited"]:
+        say(
+            f"On {summary['planner_fails_unedited']:,} the planner also fails without the edit, "
+            "which is then not counted as a cause."
+        )
+    if run.job == "reconstruct" and summary["scenes_read"]:
+        _say_quality(run, summary)
     if summary["shortfall"] and summary["samples"] and not faults:
         say(
             f"That is {summary['shortfall']:,} short of samples={summary['samples_requested']}: "
             "nearly every further edit of these logs is refused. Add logs and run again."
         )
     say(f"{run.tables[-1].name.title()}: {run.root / run.tables[-1].name}")
-    if run.job != "ingest":
+    if run.plans:
         say(f"Report: {run.root / 'report.html'}")
 
     if faults:
@@ -106,7 +137,7 @@ def conclude(run: RunFolder, summary: Mapping[str, Any], faults: Sequence[Faulte
             f"{counted(len(faults), 'scene')} met a fault and stayed out of the output; "
             f"the same command tries them again. {faults[0].scene}: {last_line}"
         )
-    if run.job != "ingest" and not summary["windows_planned"]:
+    if run.plans and not summary["windows_planned"]:
         raise HardmileError(
             "no window could be mined: one needs a vehicle on a lane that drives well for 6.5 s"
         )

@@ -52,7 +52,7 @@ def read_edit_file(path: str) -> TemplateEditor:
 
 
 def _edit(node: yaml.Node) -> EditTemplate:
-    fields = _Fields(node, ["name", "constraints", "failures", "scene", "ego", "time_s"])
+    fields = _Fields(node, ["name", "constraints", "swap", "failures", "scene", "ego", "time_s"])
     step = None
     if "time_s" in fields:
         time_s = _number(fields.node("time_s"), 0.0, math.inf)
@@ -62,7 +62,10 @@ def _edit(node: yaml.Node) -> EditTemplate:
     failures = set(Failure) - ({Failure.NONE} if step is None else set())
     if "failures" in fields:
         failures = {_choice(item, Failure) for item in fields.items("failures")}
-    nodes = fields.items("constraints")
+    swapped = tuple(_agent(_text(item)) for item in fields.items("swap")) if "swap" in fields else ()
+    if "ego" in swapped:
+        raise _Mistake(fields.node("swap"), "the ego is not in its own pictures, so it has no look to swap")
+    nodes = fields.items("constraints") if "constraints" in fields or not swapped else []
     constraints = tuple(map(_constraint, nodes))
     entering: list[str] = []
     for item, constraint in zip(nodes, constraints, strict=True):
@@ -70,7 +73,7 @@ def _edit(node: yaml.Node) -> EditTemplate:
             raise _Mistake(item, f"an entering agent needs a new name, and {constraint.agent!r} is taken")
         entering += [constraint.agent] if constraint.spawn else []
     scene, ego = (fields.text(key) if key in fields else None for key in ("scene", "ego"))
-    return EditTemplate(fields.text("name"), constraints, tuple(sorted(failures)), scene, ego, step)
+    return EditTemplate(fields.text("name"), constraints, tuple(sorted(failures)), scene, ego, step, swapped)
 
 
 def _constraint(node: yaml.Node) -> ConstraintTemplate:

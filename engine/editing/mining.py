@@ -1,8 +1,9 @@
 """Scores a planner on logged windows, and on the samples made from them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,8 +18,10 @@ from hardmile.engine.shards import FailureRow
 from hardmile.engine.storage import BadInput
 
 from .diagnosis import Diagnosis, Failure, diagnose, fails, is_unsafe, sub_scores
-from .unit import Probed, ScoredPlan, Seed, Unit, Variant
+from .unit import Control, Probed, ScoredPlan, Seed, Unit, Variant
 from .windows import Window, logged_snapshot, tracked_windows
+
+Subject = TypeVar("Subject", Variant, Control)
 
 
 def mine(
@@ -59,21 +62,40 @@ def mine(
 
 def probe(unit: Unit, planner: CheckedPlanner, batch_size: int, seed: int) -> None:
     """Records what the planner does on each variant, and drops those for which it gives no plan."""
-    for first in range(0, len(unit.variants), batch_size):
-        batch = unit.variants[first : first + batch_size]
-        observations = [v.snapshot.observation(_declared_frames(v.frames, planner.declared)) for v in batch]
-        for variant, plan in zip(batch, planner.plan(observations, seed, batch[0].id), strict=True):
-            if isinstance(plan, PlannerError):
-                unit.reject("probe", "planner_error", plan.cause, variant.seed.window, edit=variant.edit.name)
-            else:
-                variant.probe = _probed(variant, plan)
+
+    def plans_for(subjects: Mapping[Subject, str]) -> dict[Subject, np.ndarray | PlannerError]:
+        """A batch is seeded by the key of its first."""
+        plans, left = [], iter(subjects)
+        while batch := list(islice(left, batch_size)):
+            observations = [
+                s.snapshot.observation(_declared_frames(s.frames, planner.declared)) for s in batch
+            ]
+            plans += planner.plan(observations, seed, subjects[batch[0]])
+        return dict(zip(subjects, plans, strict=True))
+
+    plans = plans_for({variant: variant.id for variant in unit.variants})
+    unedited = {
+        control: plan if isinstance(plan, PlannerError) else _fails_on(control.snapshot, plan)
+        for control, plan in plans_for({v.control: v.id for v in unit.variants if v.control}).items()
+    }
+    for variant, plan in plans.items():
+        on_control = unedited[variant.control] if variant.control else False
+        if isinstance(plan, PlannerError) or isinstance(on_control, PlannerError):
+            cause = next(outcome.cause for outcome in (plan, on_control) if isinstance(outcome, PlannerError))
+            unit.reject("probe", "planner_error", cause, variant.seed.window, edit=variant.edit.name)
+        else:
+            variant.probe = _probed(variant, plan, on_control)
     unit.variants = [variant for variant in unit.variants if variant.probe]
 
 
-def _probed(variant: Variant, plan: np.ndarray) -> Probed:
+def _fails_on(snapshot: Snapshot, plan: np.ndarray) -> bool:
+    return _judge(snapshot, PdmScorer(**snapshot.scoring_scene()), plan)[1].kind is not Failure.NONE
+
+
+def _probed(variant: Variant, plan: np.ndarray, fails_unedited: bool) -> Probed:
     scored, diagnosis = _judge(variant.snapshot, variant.scorer, plan)
-    if diagnosis.kind is Failure.NO_PROGRESS or diagnosis.agent not in variant.edit.agents:
-        return Probed(scored, diagnosis, by_edit=False, only_by_edit=False)
+    if fails_unedited or diagnosis.kind is Failure.NO_PROGRESS or diagnosis.agent not in variant.edit.agents:
+        return Probed(scored, diagnosis, by_edit=False, only_by_edit=False, fails_unedited=fails_unedited)
     objects = variant.snapshot.scoring_objects()
     # Step 0 stays, so that PDM-Closed is not planned again; nothing touches the ego then.
     objects["valid"][np.isin(variant.snapshot.agents.ids, variant.edit.agents), 1:] = False

@@ -14,6 +14,8 @@ from hardmile.engine.shards import SAMPLES, EditedScene, Sample, scan
 from hardmile.engine.storage import Folder
 
 from .selection import outline
+from .surroundings import FIRST_FRAME_S
+from .templates import OPEN_SPAN_S
 from .unit import Edit, Outlines, Unit, Variant
 
 
@@ -21,6 +23,7 @@ def rows_of(unit: Unit, traffic: str, keep_scene: bool) -> dict[str, Sequence[An
     return {
         "rejects": unit.rejects,
         "failures": unit.failures,
+        "quality": unit.quality,
         "scenes": [unit.scene] if unit.scene and keep_scene else [],
         "rollouts": [_edited_scene(unit, variant) for variant in unit.variants],
         "samples": [_sample(unit, variant, traffic) for variant in unit.variants],
@@ -54,7 +57,9 @@ def _constraints_json(edit: Edit) -> str:
     def plain(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         return {k: v.name.lower() if isinstance(v, Enum) else v for k, v in pairs if v is not None}
 
-    return json.dumps([asdict(constraint, dict_factory=plain) for constraint in edit.constraints])
+    motions = [asdict(constraint, dict_factory=plain) for constraint in edit.constraints]
+    span = {"start_s": FIRST_FRAME_S, "end_s": OPEN_SPAN_S}
+    return json.dumps(motions + [{"agent": agent, **span, "identity": "swap"} for agent in edit.swapped])
 
 
 def _sample(unit: Unit, variant: Variant, traffic: str) -> Sample:
@@ -73,7 +78,7 @@ def _sample(unit: Unit, variant: Variant, traffic: str) -> Sample:
         failure_agent=seed.diagnosis.agent,
         edit=variant.edit.name,
         constraints=_constraints_json(variant.edit),
-        edited_agents=variant.edit.agents,
+        edited_agents=variant.edit.named,
         traffic=traffic,
         trajectory=variant.label.trajectory,
         trajectory_pdms=variant.label.pdms,
@@ -86,7 +91,10 @@ def _sample(unit: Unit, variant: Variant, traffic: str) -> Sample:
         planner_failure_agent=diagnosis.agent,
         planner_fails_by_edit=variant.probe.by_edit,
         planner_fails_only_by_edit=variant.probe.only_by_edit,
+        planner_fails_unedited=variant.probe.fails_unedited,
         renderer=variant.renderer,
         cameras=variant.frames.cameras,
         lidars=variant.frames.lidars,
+        coverage=variant.frames.coverage,
+        elevations_m=variant.frames.elevations_m,
     )

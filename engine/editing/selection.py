@@ -10,7 +10,7 @@ from hardmile.engine.scene.snapshot import NOW
 from hardmile.engine.scene.tracks import Tracks
 
 from .diagnosis import Failure
-from .unit import Refusal, Unit, Variant
+from .unit import UNEDITED, Refusal, Unit, Variant
 
 _SAME_M = 0.5
 _OTHER_LABEL_M = 2.0
@@ -42,10 +42,16 @@ def clash(candidate: np.ndarray, others: list[np.ndarray]) -> Refusal | None:
     return None
 
 
-def select(unit: Unit) -> None:
-    """Keeps the Unit's quota: the planner's failures first, evenly over kinds, the most telling of each."""
+def select(unit: Unit, unedited_share: float = 0.0) -> None:
+    """Keeps the Unit's quota: the planner's failures first, evenly over kinds, the most telling of each.
+
+    Unedited variants get their share in the order that they were drawn, whatever the planner does on them.
+    """
     kinds, edits = Counter(unit.earlier.kinds), Counter[str]()
-    left, kept = list(unit.variants), set[str]()
+    left = [variant for variant in unit.variants if variant.edit != UNEDITED]
+    total = min(unit.record.quota, len(left) / (1 - unedited_share))
+    unedited = [variant.id for variant in unit.variants if variant.edit == UNEDITED]
+    kept = set(unedited[: min(round(unedited_share * total), unit.record.quota - 1)])
 
     def rank(variant: Variant) -> tuple[int, ...]:
         probe = variant.probe
@@ -61,6 +67,6 @@ def select(unit: Unit) -> None:
         kept.add(best.id)
         kinds[best.seed.diagnosis.kind.value] += 1
         edits[best.edit.name] += 1
-    for variant in left:
+    for variant in (variant for variant in unit.variants if variant.id not in kept):
         unit.reject("select", "over_quota", window=variant.seed.window, edit=variant.edit.name)
     unit.variants = [variant for variant in unit.variants if variant.id in kept]

@@ -114,7 +114,7 @@ def _presents(attempt: Attempt) -> range:
     """The keyframes at which an edit may first show. Another agent's part cannot show before it starts."""
     constraints = attempt.edit.constraints
     first = max([HISTORY_STEPS, *(c.steps[0] for c in constraints if c.agent != attempt.around.ego_id)])
-    last = max(HISTORY_STEPS, *(c.steps[0] + _STEPS_TO_SHOW for c in constraints))
+    last = max([HISTORY_STEPS, *(c.steps[0] + _STEPS_TO_SHOW for c in constraints)])
     return range(first // POSE_STRIDE * POSE_STRIDE, last + 1, POSE_STRIDE)
 
 

@@ -1,7 +1,7 @@
 """Users' edits, with roles for agents and ranges for numbers, turned into constraints for one window."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from .unit import Edit, Seed
 
 Range = tuple[float, float]
 
-_OPEN_SPAN_S = 12.0  # longer than any sample lasts
+OPEN_SPAN_S = 12.0  # longer than any sample lasts
 _SPANS_S: dict[MetaAction | None, float] = {
     MetaAction.LANE_CHANGE_LEFT: 3.5,
     MetaAction.LANE_CHANGE_RIGHT: 3.5,
@@ -59,7 +59,7 @@ class ConstraintTemplate:
         return Constraint(
             ids[self.agent],
             start_s,
-            rng.uniform(*self.end_s) if self.end_s else start_s + _SPANS_S.get(self.action, _OPEN_SPAN_S),
+            rng.uniform(*self.end_s) if self.end_s else start_s + _SPANS_S.get(self.action, OPEN_SPAN_S),
             self.lifecycle,
             self.action,
             self.speed,
@@ -77,6 +77,7 @@ class EditTemplate:
     scene: str | None
     ego: str | None
     step: int | None
+    swapped: tuple[str, ...] = field(default=(), repr=False)
 
     def applies_to(self, scene: Scene, seed: Seed) -> bool:
         window = seed.window
@@ -85,16 +86,22 @@ class EditTemplate:
 
     def draw(self, around: Surroundings, rng: np.random.Generator) -> Edit | str:
         ids = {}
-        for name in (name for c in self.constraints for name in (c.agent, c.other) if name):
+        for name in (*(name for c in self.constraints for name in (c.agent, c.other) if name), *self.swapped):
             if (found := around.in_role(name) if name in ROLES else name) is None:
                 return f"{self.name}: this window has no `{name}` agent"
             ids[name] = found
-        return Edit(self.name, tuple(constraint.draw(around, ids, rng) for constraint in self.constraints))
+        constraints = tuple(constraint.draw(around, ids, rng) for constraint in self.constraints)
+        return Edit(self.name, constraints, tuple(dict.fromkeys(ids[name] for name in self.swapped)))
 
 
 @dataclass(frozen=True)
 class TemplateEditor:
     templates: tuple[EditTemplate, ...]
+
+    def meaning(self) -> str:
+        """What a run's identity hashes. Swaps come last, so that it is stable for files that have none."""
+        swaps = [template.swapped for template in self.templates]
+        return repr(self) + (repr(swaps) if any(swaps) else "")
 
     def applies_to(self, scene: Scene, seed: Seed) -> bool:
         return any(template.applies_to(scene, seed) for template in self.templates)

@@ -14,7 +14,7 @@ from hardmile.engine.scene.sensors import SensorFrames
 from hardmile.engine.scene.snapshot import Snapshot
 from hardmile.engine.scene.tracks import Tracks
 from hardmile.engine.scoring import PdmScorer
-from hardmile.engine.shards import FailureRow, Reject, SubScores, UnitRecord
+from hardmile.engine.shards import FailureRow, Quality, Reject, SubScores, UnitRecord
 from hardmile.engine.storage import BadInput
 
 from .diagnosis import Diagnosis
@@ -27,10 +27,18 @@ Outlines = dict[tuple[str, int, str], list[np.ndarray]]  # of samples, by ego, w
 class Edit:
     name: str
     constraints: tuple[Constraint, ...]
+    swapped: tuple[str, ...] = ()  # agents that get another look
 
     @property
     def agents(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(constraint.agent for constraint in self.constraints))
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.agents + self.swapped))
+
+
+UNEDITED = Edit("unedited", ())
 
 
 @dataclass(frozen=True)
@@ -62,6 +70,16 @@ class Probed:
     diagnosis: Diagnosis
     by_edit: bool  # its first fault is to hit, crowd or cut off an edited agent
     only_by_edit: bool  # and without the edited agents, the same plan is safe and on the road
+    fails_unedited: bool = False  # it fails on the variant's control too, so the edit gets no credit
+
+
+@dataclass(eq=False)
+class Control:
+    """A logged window, to be rendered as its variants are."""
+
+    present_step: int
+    snapshot: Snapshot
+    frames: SensorFrames = field(default_factory=SensorFrames)
 
 
 @dataclass(eq=False)
@@ -80,6 +98,7 @@ class Variant:
     probe: Probed | None = None
     frames: SensorFrames = field(default_factory=SensorFrames)
     renderer: str = "none"
+    control: Control | None = None
 
 
 @dataclass(eq=False)
@@ -108,6 +127,7 @@ class Unit:
     failures: list[FailureRow] = field(default_factory=list)
     variants: list[Variant] = field(default_factory=list)
     rejects: list[Reject] = field(default_factory=list)
+    quality: list[Quality] = field(default_factory=list)
 
     @property
     def key(self) -> tuple[str, int]:

@@ -8,6 +8,7 @@ from hardmile.engine.scene.conventions import keyed_rng
 from hardmile.engine.scene.protocols import TrafficModel
 from hardmile.engine.scene.scene import Scene
 
+from .bounds import REACH_M, Bounds
 from .proposals import Editor
 from .selection import clash, outline
 from .simulation import Attempt, simulate
@@ -51,10 +52,25 @@ class _Turns:
 
 
 def vary(
-    unit: Unit, scene: Scene, editor: Editor, traffic: TrafficModel, oversample: float, seed: int
+    unit: Unit,
+    scene: Scene,
+    editor: Editor,
+    traffic: TrafficModel,
+    oversample: float,
+    seed: int,
+    bounds: Bounds | None = None,
 ) -> None:
-    """Makes `oversample` variants for each sample of the quota, so that selection has a choice."""
-    seeds = [one for one in unit.seeds if editor.applies_to(scene, one)]
+    """Makes `oversample` variants for each sample of the quota, so that selection has a choice.
+
+    `bounds` are given where they will be rendered from a reconstruction.
+    """
+    seeds = []
+    for one in (one for one in unit.seeds if editor.applies_to(scene, one)):
+        if bounds is None or bounds.holds(one.window):
+            seeds.append(one)
+        elif not unit.earlier.mined:
+            cause = f"the window's ego is over {REACH_M:g} m from where the pictures were taken"
+            unit.reject("simulate", "out_of_bounds", cause, one.window)
     order = keyed_rng("order", seed, *unit.key).permutation(len(seeds))
     turns = _Turns(
         [seeds[index] for index in order], unit.earlier.kinds, max(unit.record.quota, _LEAST_PER_SEED)
@@ -79,6 +95,8 @@ def vary(
                 surroundings[mined] = Surroundings(scene, mined)
             rng = keyed_rng("edit", seed, *unit.key, next(numbers))
             edit = editor.propose(surroundings[mined], rng)
+            if not isinstance(edit, str) and edit.swapped and bounds is None:
+                edit = f"{edit.name}: `swap` needs a log with pictures, and renderer=splat or auto"
             if isinstance(edit, str):
                 unit.reject("simulate", "no_edit_fits", edit, mined.window)
                 turns.settle(mined, made=False)
@@ -90,7 +108,8 @@ def vary(
             if isinstance(outcome, Variant) and len(unit.variants) == wanted:
                 outcome = Refusal("over_quota", "")
             elif isinstance(outcome, Variant):
-                outcome = _unless_it_clashes(outcome, attempt.around.ego_id, outlines)
+                refusal = bounds.refusal(outcome) if bounds else None
+                outcome = refusal or _unless_it_clashes(outcome, attempt.around.ego_id, outlines)
             mined = attempt.around.seed
             turns.settle(mined, made=isinstance(outcome, Variant))
             if isinstance(outcome, Variant):
@@ -102,7 +121,7 @@ def vary(
 def _unless_it_clashes(variant: Variant, ego_id: str, outlines: Outlines) -> Variant | Refusal:
     """A variant that is kept joins `outlines`."""
     snapshot = variant.snapshot
-    shape = outline(snapshot.world_from_ego, variant.label.trajectory, snapshot.agents, variant.edit.agents)
+    shape = outline(snapshot.world_from_ego, variant.label.trajectory, snapshot.agents, variant.edit.named)
     alike = outlines.setdefault((ego_id, variant.seed.window.step, variant.edit.name), [])
     if refusal := clash(shape, alike):
         return refusal

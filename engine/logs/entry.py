@@ -23,19 +23,22 @@ class LogEntry(ABC):
     file: str  # for messages
     split: str  # "train", "val" or "test"; empty when the source does not say
 
-    def load(self) -> Scene:
-        """Raises BadInput for anything wrong with the input, and lets faults of the machine pass."""
+    def load(self, for_planning: bool = True) -> Scene:
+        """Raises BadInput for anything wrong with the input, and lets faults of the machine pass.
+
+        Only planning needs lanes and a future.
+        """
         with blaming(self.file):
             scene = self.read()
             check_poses(scene.tracks.ids, scene.tracks.poses, scene.tracks.valid)
             steps = int(scene.tracks.valid[scene.ego].sum())
-            if steps < SNAPSHOT_STEPS:
+            if for_planning and steps < SNAPSHOT_STEPS:
                 raise Defect(
                     f"has no future: the ego is logged for {steps * STEP_S:.1f} s and a window needs "
                     f"{SNAPSHOT_STEPS * STEP_S:.1f} s (test splits withhold the future)",
                     "no_future",
                 )
-            if not scene.map.lane_ids:
+            if for_planning and not scene.map.lane_ids:
                 raise Defect(
                     f"has no lane map ({self.why_no_lanes()}); "
                     "add it, or pass maps=PATH to borrow that of the same scene in another source",

@@ -57,7 +57,7 @@ _PARTS: dict[int, list[Part]] = {
 
 
 def figure(category: int, size_m: np.ndarray, name: str) -> np.ndarray:
-    """(P, 9): each part's centre, from the box's; its size; and its colour from 0 to 1. `name` picks the paint."""
+    """(P, 9): each part's centre, from the box's; its size; its colour, 0 to 1. `name` picks the paint."""
     paint, parts = _PAINTS[keyed_rng("paint", name).integers(len(_PAINTS))], _PARTS[category]
     spans = np.array([part[:3] for part in parts]) - np.array([0.0, 0.0, 0.5])[:, None]
     colours = [part[3] or paint for part in parts]

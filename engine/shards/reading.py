@@ -34,11 +34,11 @@ def scan(
         file = table.open(root / table.name, name)
         for group in range(file.num_row_groups):
             if where is None:
-                yield file.read_row_group(group, columns)
+                yield table.completed(file.read_row_group(group, columns), columns)
                 continue
             matches = pc.is_in(file.read_row_group(group, [where[0]])[0], wanted)
             if pc.any(matches).as_py():
-                yield file.read_row_group(group, columns).filter(matches)
+                yield table.completed(file.read_row_group(group, columns), columns).filter(matches)
 
 
 def read_rows(

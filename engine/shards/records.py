@@ -62,6 +62,19 @@ class Reject:
     edit: str = ""
 
 
+@dataclass(frozen=True)
+class Quality:
+    """How near a scene's reconstruction is to some of its pictures and sweeps."""
+
+    source_scene: str
+    folder: str  # in the run's reconstructions/
+    part: str  # "train" or "holdout"
+    pictures: int
+    psnr: float
+    ssim: float
+    depth_error_m: float | None
+
+
 @dataclass
 class UnitRecord:
     """What one Unit did. A shard's footer lists these, and summaries add them up."""
@@ -109,6 +122,20 @@ FAILURES = TableFormat(
         planner_scores=SUB_SCORES,
         planner_trajectory=PLAN,
         logged_trajectory=PLAN,
+    ),
+)
+QUALITY = TableFormat(
+    "quality",
+    version=1,
+    record=Record(
+        Quality,
+        source_scene=TEXT,
+        folder=TEXT,
+        part=TEXT,
+        pictures=INTEGER,
+        psnr=NUMBER,
+        ssim=NUMBER,
+        depth_error_m=NUMBER,
     ),
 )
 REJECTS = TableFormat(

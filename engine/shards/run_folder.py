@@ -18,12 +18,15 @@ from hardmile.engine.scene.columns import SCENES
 from hardmile.engine.storage import Folder, TableFormat, read_footer
 from hardmile.engine.storage.columns import nest
 
-from .records import FAILURES, REJECTS, ROLLOUTS, UnitRecord
+from .records import FAILURES, QUALITY, REJECTS, ROLLOUTS, UnitRecord
 from .samples import SAMPLES
+
+RECONSTRUCTIONS = "reconstructions"  # holds a folder for each scene
 
 _TABLES_OF_JOB = {
     "ingest": (REJECTS, SCENES),
     "mine": (REJECTS, FAILURES),
+    "reconstruct": (REJECTS, QUALITY),
     "generate": (REJECTS, FAILURES, SCENES, ROLLOUTS, SAMPLES),
 }
 _PENDING = ".arrow"
@@ -45,6 +48,11 @@ class RunFolder:
     @property
     def tables(self) -> tuple[TableFormat, ...]:
         return _TABLES_OF_JOB[self.job]
+
+    @property
+    def plans(self) -> bool:
+        """Whether the job runs a planner."""
+        return FAILURES in self.tables
 
     @property
     def pending(self) -> Folder:
@@ -119,6 +127,11 @@ class RunFolder:
                         size = file.size()
                     writer.add(name, size)
         return self.committed()
+
+    def upgrade(self) -> None:
+        for table in (table for table in self.tables if table.added):
+            for name in (self.root / table.name).names(_SHARD):
+                table.upgrade(self.root / table.name, name)
 
     def clear(self) -> None:
         """Withdraws every commit. The next `recover` removes the rest of those shards."""

@@ -51,10 +51,13 @@ class Sample(Snapshot):
     planner_failure_agent: str
     planner_fails_by_edit: bool  # whether that agent is an edited one
     planner_fails_only_by_edit: bool  # and without the edited agents, NC, DAC and TTC would be 1
+    planner_fails_unedited: bool  # a planner with sensors also fails on the log, rendered alike
 
     renderer: str
     cameras: tuple[CameraFrame, ...]
     lidars: tuple[LidarFrame, ...]
+    coverage: np.ndarray  # as in SensorFrames
+    elevations_m: np.ndarray
 
 
 PLAN = Tensor(np.float32, PLAN_POSES, 3)
@@ -62,7 +65,7 @@ SUB_SCORES = Record(SubScores, nc=NUMBER, dac=NUMBER, ep=NUMBER, ttc=NUMBER, com
 
 SAMPLES = TableFormat(
     "samples",
-    version=1,
+    version=2,
     record=Record(
         Sample,
         sample_id=TEXT,
@@ -107,5 +110,9 @@ SAMPLES = TableFormat(
             Record(CameraFrame, camera=CAMERA, time_s=NUMBER, image=BYTES, depth=BYTES, instances=BYTES)
         ),
         lidars=Many(Record(LidarFrame, lidar=LIDAR, time_s=NUMBER, points=Tensor(np.float32, None, 4))),
+        coverage=Tensor(np.float32, None),
+        elevations_m=Tensor(np.float32, None, None),
+        planner_fails_unedited=FLAG,
     ),
+    added={"coverage": np.empty(0), "elevations_m": np.empty((0, 0)), "planner_fails_unedited": False},
 )

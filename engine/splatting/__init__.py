@@ -5,10 +5,12 @@ from .ply import write_ply
 from .reconstruction import reconstruct_scene
 from .renderer import SplatSceneRenderer
 from .settings import Settings
+from .studio import SplatRenderer
 
 __all__ = [
     "Reconstruction",
     "Settings",
+    "SplatRenderer",
     "SplatSceneRenderer",
     "folder_name",
     "load_reconstruction",

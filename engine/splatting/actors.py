@@ -53,7 +53,7 @@ class Actors:
                 near = order[slice(*np.searchsorted(xs, x + np.hypot(*half[:2]) * np.array([-1, 1])))]
                 dx, dy, dz = (points[near, :3] - (x, y, z)).T
                 cos, sin = np.cos(heading), np.sin(heading)
-                inside = (np.abs([cos * dx + sin * dy, cos * dy - sin * dx, dz]).T < half).all(axis=1)
+                inside = (half > np.abs([cos * dx + sin * dy, cos * dy - sin * dx, dz]).T).all(axis=1)
                 owners[near[inside]] = actor
         return owners
 

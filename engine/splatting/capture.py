@@ -105,7 +105,7 @@ def read_capture(scene: Scene, settings: Settings) -> tuple[Capture, Capture]:
         if settings.lidar and not held_out(file)
     }
     levelling = level([file.time_s for file in still], list(map(local, still)), list(still.values()))
-    cameras = tuple(scaled_camera(camera, settings.width) for camera in full_size)
+    cameras = tuple(scaled_camera(c, min(settings.width, max(c.width, c.height))) for c in full_size)
     actors = _levelled(actors, levelling, scene, origin)
 
     def part(held: bool) -> Capture:

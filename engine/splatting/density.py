@@ -41,7 +41,7 @@ class Usage:
 
 
 def stray(graph: SceneGraph) -> torch.Tensor:
-    """Background in the ego's way, on or under the road, or in a parked car, which would stay when that left."""
+    """Background in the ego's way, on or under the road, or in a parked car, which must leave none behind."""
     points, ground = graph.tables["background"][:, MEAN].cpu().numpy(), graph.ground
     above_m = points[:, 2] - ground.height_m(points)
     found = graph.actors.owners(points, 0.0, graph.actors.still) >= 0

@@ -1,4 +1,4 @@
-"""A reconstruction on disk: a folder for each scene, with one safetensors file. docs/splatting.md has its keys."""
+"""A reconstruction on disk: a folder for each scene, with one safetensors file."""
 
 import hashlib
 import re

@@ -64,7 +64,7 @@ class _Grade(torch.autograd.Function):
         return changed
 
     @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:  # type: ignore[override]
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         of_colours, of_lines = torch.empty(gradient.shape), torch.zeros(context.inputs[1].shape)
         _grade_backward(*context.inputs, gradient.contiguous().numpy(), of_colours.numpy(), of_lines.numpy())
         return of_colours, of_lines, None

@@ -21,6 +21,7 @@ from .sky import SKY_TEXELS, sky_of
 from .tables import Loan
 
 STATIC = ("background", "road")
+BEARINGS_RAD = np.linspace(0, math.pi, 9)  # of an eye, from an actor's front to its back
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,7 @@ class SceneGraph:
     ground: Ground
     actors: Actors
     starts: np.ndarray  # (A + 1,) of each actor's rows
-    wholeness: np.ndarray  # (A,) from 0 to 1: how well the log shows each actor from all round
+    wholeness: np.ndarray  # (A, 9) from 0 to 1: how well the log shows each actor from each bearing
     tables: dict[str, torch.Tensor]
     shiny: bool = False  # whether `sheen` is in use
 

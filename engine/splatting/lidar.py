@@ -22,7 +22,7 @@ _AZIMUTH_STEP_DEG = 1 / 3
 
 @cache
 def _quarter(number: int) -> tuple[np.ndarray, np.ndarray, torch.Tensor]:
-    """lidar_from_camera; the beams in that quarter, scaled to camera z = 1; and where they pass the picture."""
+    """lidar_from_camera; that quarter's beams, scaled to camera z = 1; and where they pass the picture."""
     cos, sin = np.cos(number * np.pi / 2), np.sin(number * np.pi / 2)
     lidar_from_camera = np.array([[sin, 0, cos, 0], [-cos, 0, sin, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
     beams = beam_directions(_AZIMUTH_STEP_DEG)

@@ -128,7 +128,7 @@ class SplatRecipe:
         growth = (number + 1) / (_GROWS_UNTIL * self.scene_passes)
         pixels = sum(image[0].numel() for image in self.images)
         for name, share in _GAUSSIANS_A_PIXEL.items():
-            most = round(np.interp(growth, (0, 0.8), (self.seeded[name], share * pixels))) * (growth <= 1)
+            most = int(np.interp(growth, (0, 0.8), (self.seeded[name], share * pixels))) * (growth <= 1)
             tables[name][:, LOGIT] -= _FADE * (growth <= 1)
             dropped = stray(graph) if name == "background" else None
             tables[name], sources = regrow(tables[name], self.usage[name], dropped, most)

@@ -12,13 +12,14 @@ from scipy import ndimage
 from hardmile.engine.logs.rigid import states_of
 from hardmile.engine.rendering import rig_for, scaled_camera
 from hardmile.engine.rendering.views import png
+from hardmile.engine.scene.geometry import wrap_angle
 from hardmile.engine.scene.road_map import Lights
 from hardmile.engine.scene.scene import Scene
 from hardmile.engine.scene.sensors import CameraFrame, LidarFrame, SensorFrames
 from hardmile.engine.scene.tracks import Tracks
 
 from .capture import lens_of
-from .coverage import supported
+from .coverage import supported, weighed
 from .frames import row_maps
 from .graph import STATIC, Moment, SceneGraph, in_view, posed_rows, with_body
 from .library import Asset, Library, assets_of
@@ -46,7 +47,7 @@ class _Tableau:
 
 
 class SplatSceneRenderer:
-    """A `SceneRenderer`. `width` is each picture's longer side; `assets` are other scenes', to borrow from."""
+    """A `SceneRenderer`. `width` is each picture's longer side; `assets` come from other scenes."""
 
     def __init__(
         self, scene: Scene, graph: SceneGraph, width: int = 400, assets: Sequence[Asset] = ()
@@ -75,7 +76,10 @@ class SplatSceneRenderer:
         self, agents: Tracks, lights: Lights, world_from_ego: np.ndarray, times_s: Sequence[float]
     ) -> SensorFrames:
         """Frames in order of time, then in the rig's order. Traffic lights look as they did in the log."""
-        tableaux = [self._tableau(agents, step, pose) for step, pose in enumerate(world_from_ego)]
+        # The latest first, so that borrowed assets suit the present's view.
+        tableaux = [self._tableau(agents, step, world_from_ego[step]) for step in range(len(times_s))[::-1]][
+            ::-1
+        ]
         moments = list(zip(tableaux, map(float, times_s), strict=True))
         views = [(*moment, number) for moment in moments for number in range(len(self._cameras))]
         sweeps = [(*moment, lidar) for moment in moments for lidar in self._lidars]
@@ -101,12 +105,14 @@ class SplatSceneRenderer:
         graph, there = self.graph, np.flatnonzero(agents.valid[:, step] & (agents.sizes_m > 0).all(axis=1))
         offset = np.append(graph.origin[:2], 0.0)
         poses, ego = agents.poses[there, step] - offset, world_from_ego - offset
-        bodies = [
-            self._library.asset_for(agents.ids[agent], agents.categories[agent], agents.sizes_m[agent]).at(
-                pose
+        bearings_rad = wrap_angle(np.arctan2(ego[1] - poses[:, 1], ego[0] - poses[:, 0]) - poses[:, 2])
+        assets = (
+            self._library.asset_for(
+                agents.ids[agent], agents.categories[agent], agents.sizes_m[agent], bearing
             )
-            for agent, pose in zip(there, poses, strict=True)
-        ]
+            for agent, bearing in zip(there, bearings_rad, strict=True)
+        )
+        bodies = [asset.at(pose) for asset, pose in zip(assets, poses, strict=True)]
         nearest = np.linalg.norm(graph.path[:, :2, 3] - ego[:2], axis=1).argmin()
         return _Tableau(
             self._standing(ego[None], 0.0)[0] @ self._trim,
@@ -133,7 +139,7 @@ class SplatSceneRenderer:
         lens, world_from_camera = lens_of(camera), tableau.world_from_ego @ camera.ego_from_camera
         view = graph.tensor(np.linalg.inv(world_from_camera)), lens
         rows, numbers = self._rows(tableau, loan, world_from_camera, lens)
-        picture = rasterise(rows, *view)
+        picture, shown_px = weighed(rows, *view)
         colours = with_body(graph.finish(loan, picture, *view, number, tableau.moment), self._bodies[number])
         outside = self._bodies[number][3] == 0
 
@@ -141,7 +147,8 @@ class SplatSceneRenderer:
         seen = torch.cat([graph.tables[f"{name}_seen"][loan.taken[name][0]] for name in STATIC])
         scenery, bodies = rows[: len(seen)], rows[len(seen) :][: len(numbers)]
         rows[:, COLOUR] = rows.new_tensor([1.0, 0.0, 0.0])
-        scenery[:, COLOUR.start] = supported(scenery, seen, graph.tensor(world_from_camera[:3, 3]))
+        logged_px = shown_px[: len(seen)] * (graph.cameras[number].width / camera.width) ** 2
+        scenery[:, COLOUR.start] = supported(scenery, seen, graph.tensor(world_from_camera[:3, 3]), logged_px)
         bodies[:, COLOUR.start + 1] = 1.0
         support, of_agents, _ = rasterise(rows, *view)[RGB]
         alpha = picture[ALPHA]

@@ -66,7 +66,7 @@ def smooth(road: torch.Tensor, weights: torch.Tensor, ground: Ground) -> Ground:
 def uncover(graph: SceneGraph, weights: torch.Tensor) -> None:
     """Paints the road that was never seen, or lay in a parked vehicle's shadow, like the road around it.
 
-    The darkness moves into the vehicle's own shadow, and so leaves with it. `weights` are each row's greatest.
+    The darkness moves into the vehicle's own shadow, and so leaves with it. `weights` is each row's most.
     """
     road, ground, actors = graph.tables["road"], graph.ground, graph.actors
     if not len(road):

@@ -13,7 +13,7 @@ from .density import stray
 from .ego_body import find_body
 from .frames import moved
 from .grading import GRID_ROWS
-from .graph import SceneGraph
+from .graph import BEARINGS_RAD, SceneGraph
 from .ground import Ground, densely, find_ground
 from .levelling import one_a_voxel
 from .nodes import new_rows, new_shadow
@@ -74,7 +74,7 @@ def seed_graph(
         ground,
         actors,
         np.cumsum([0, *counts]),
-        np.zeros(len(actors)),
+        np.zeros((len(actors), len(BEARINGS_RAD))),
         {name: table.to(device) for name, table in tables.items()},
     )
     graph.tables["background"] = graph.tables["background"][~stray(graph)]

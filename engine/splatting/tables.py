@@ -1,4 +1,4 @@
-"""Everything that is learned is a table of rows of sixteen. A view borrows rows, and Adam moves only those."""
+"""All that is learned is a table of rows of sixteen. A view borrows rows, and Adam moves only those."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field

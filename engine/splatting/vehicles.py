@@ -17,7 +17,7 @@ from hardmile.engine.scene.tracks import Category
 from .actors import BOX_MARGIN_M
 from .capture import Shot, lens_of
 from .frames import moved, pose_of
-from .graph import STATIC, SceneGraph
+from .graph import BEARINGS_RAD, STATIC, SceneGraph
 from .raster import Lens, rasterise, visible
 from .raster.layout import ALPHA, COLOUR, COLUMNS, NEAR_M, RGB, STRIDE
 from .raster.threads import each
@@ -29,9 +29,9 @@ from .tables import Loan, adam
 _BEST_VIEWS, _REBUILD_ROUNDS = 6, 4
 _LEAST_AREA_PX = 200.0
 _FILLS_ITS_BOX = 0.55  # the share of its box's outline that a body covers when nothing hides it
-_SHARP_PX_PER_M = 25.0
-_SIDES = 8
+_SHARP_PX_PER_M = 40.0
 _MIRROR_GAP_M, _DONOR_GAP_M = 0.12, 0.25
+_BARELY_SEEN = 0.4  # of the other flank's worth
 _DONOR_SHRINK, _FIGURE_SHRINK = 0.94, 0.8
 _CORNERS = np.indices((2, 2, 2)).reshape(3, -1).T - 0.5
 _PAD_PX = 4
@@ -93,13 +93,13 @@ def best_views(glimpses: Sequence[Glimpse]) -> list[Glimpse]:
     return chosen
 
 
-def wholeness(glimpses: Sequence[Glimpse]) -> float:
-    """From 0 to 1: how well the log shows it from front to back, on either side."""
-    sides = np.zeros(_SIDES)
+def wholeness(glimpses: Sequence[Glimpse]) -> np.ndarray:
+    """From 0 to 1: how well the log shows it from each of the bearings, on either side."""
+    sides = np.zeros(len(BEARINGS_RAD))
     for glimpse in glimpses:
-        apart_rad = np.abs(np.linspace(0, math.pi, _SIDES) - abs(glimpse.bearing_rad))
-        sides = np.maximum(sides, glimpse.worth * np.cos(apart_rad).clip(0) ** 2)
-    return float(sides.mean())
+        apart_rad = np.abs(BEARINGS_RAD - abs(glimpse.bearing_rad))
+        sides = np.maximum(sides, glimpse.worth * np.cos(apart_rad).clip(0) ** 4)
+    return sides
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +150,7 @@ def _rebuilt(rows: torch.Tensor, crops: Sequence[_Crop], rng: np.random.Generato
 
 
 def _by_symmetry(rows: torch.Tensor, width_m: float, glimpses: Sequence[Glimpse]) -> torch.Tensor:
-    """Adds the better seen side to the other, wherever that has gaps."""
+    """Adds the better seen side to the other: where that has gaps, or all over a flank barely seen."""
     sides = [
         max((g.worth * math.sin(g.bearing_rad) * sign for g in glimpses), default=0.0) for sign in (1, -1)
     ]
@@ -158,7 +158,12 @@ def _by_symmetry(rows: torch.Tensor, width_m: float, glimpses: Sequence[Glimpse]
     # The body's middle is its box's, unless the outermost parts on both sides say otherwise.
     left_m, right_m = rows[:, 1].quantile(rows.new_tensor([0.98, 0.02])).tolist()
     plane_m = (left_m + right_m) / 2 if left_m - right_m > 0.75 * width_m else 0.0
-    return torch.cat([rows, missing_from(rows, mirrored(seen, plane_m), _MIRROR_GAP_M)])
+    mirror = mirrored(seen, plane_m)
+    if min(sides) < _BARELY_SEEN * max(sides):
+        outwards = -1 if sides[0] >= sides[1] else 1
+        own_flank, new_flank = ((part[:, 1] - plane_m) * outwards > 0.3 * width_m for part in (rows, mirror))
+        rows, mirror = torch.cat([rows[~own_flank], mirror[new_flank]]), mirror[~new_flank]
+    return torch.cat([rows, missing_from(rows, mirror, _MIRROR_GAP_M)])
 
 
 def _paint(rows: torch.Tensor, size_m: np.ndarray) -> torch.Tensor:
@@ -180,9 +185,10 @@ def _from_donor(rows: torch.Tensor, size_m: np.ndarray, donor: torch.Tensor) -> 
 def make_assets(graph: SceneGraph, glimpses: dict[int, list[Glimpse]], seed: int) -> None:
     """Replaces each vehicle's rows, and notes every actor's wholeness."""
     actors, table = graph.actors, graph.tables["actors"]
-    graph.wholeness = np.array([wholeness(glimpses[actor]) for actor in range(len(actors))])
+    for actor, sides in enumerate(graph.wholeness):
+        sides[:] = wholeness(glimpses[actor])
     nodes = [table[graph.rows_of(actor)] for actor in range(len(actors))]
-    ranked = np.argsort(-graph.wholeness, kind="stable").tolist()
+    ranked = np.argsort(-graph.wholeness.mean(axis=1), kind="stable").tolist()
     vehicles = [a for a in ranked if actors.categories[a] == Category.VEHICLE and len(nodes[a])]
 
     wanted: dict[Shot, dict[int, Glimpse]] = defaultdict(dict)

@@ -1,8 +1,8 @@
 """Versioned Parquet tables: each file names its format and version in its footer."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
@@ -25,6 +25,23 @@ class TableFormat:
     name: str
     version: int
     record: Record
+    added: Mapping[str, Any] = field(default_factory=dict)  # columns that older files lack, and their value
+
+    def completed(self, table: pa.Table, columns: Sequence[str] | None = None) -> pa.Table:
+        """Rows of any version as this one's, with those columns or all."""
+        wanted = list(self.record.fields if columns is None else columns)
+        missing = [name for name in wanted if name in self.added and name not in table.column_names]
+        for name in missing:
+            table = table.append_column(name, self.record.fields[name].pack([self.added[name]] * len(table)))
+        return table.select(wanted) if missing else table
+
+    def upgrade(self, folder: Folder, name: str) -> None:
+        """Replaces an older file, so that one folder's files can be read as one table."""
+        with self.open(folder, name) as file:
+            footer = read_footer(file)
+            if footer["version"] < self.version:
+                notes = footer | {"version": self.version}
+                self.write(folder, name, map(file.read_row_group, range(file.num_row_groups)), **notes)
 
     def table(self, values: Sequence[Any]) -> pa.Table:
         return pa.Table.from_batches([pa.RecordBatch.from_struct_array(self.record.pack(values))])
@@ -39,7 +56,7 @@ class TableFormat:
         footer = json.dumps({"format": self.name, "version": self.version, **notes})
         schema = self.table([]).schema.with_metadata({_FOOTER_KEY: footer})
         # Dictionaries and statistics cost most of the writing time on float arrays, and help only scalars.
-        scalars = [field.name for field in schema if not pa.types.is_nested(field.type)]
+        scalars = [column.name for column in schema if not pa.types.is_nested(column.type)]
         with (
             folder.publish(name) as stream,
             pq.ParquetWriter(
@@ -53,7 +70,7 @@ class TableFormat:
         ):
             for table in tables:
                 if len(table):
-                    writer.write_table(table)
+                    writer.write_table(self.completed(table))
 
     def open(self, folder: Folder, name: str) -> pq.ParquetFile:
         """Opens a file after checking that this release can read it."""

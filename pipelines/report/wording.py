@@ -34,11 +34,14 @@ REJECT_MEANINGS = {
     "label_breaks_rule": "The label breaks a rule that the score ignores, such as a red light.",
     "ambiguous": "Another sample has the same past and a different label.",
     "near_duplicate": "An earlier sample of this window and edit is almost the same.",
+    "out_of_bounds": "The log's pictures support too little of the view from there.",
+    "light_not_shown": "A light ahead changes during the log, and a reconstruction has one look for it.",
     "over_quota": "Verified, but its scene had enough samples.",
     "planner_error": "The planner raised an error or gave an unusable plan. This is no driving failure.",
     "unreadable": "The log is damaged or not in the expected format.",
     "missing_file": "A file that the log needs is absent.",
-    "no_sensor": "The log lacks a sensor frame that the planner reads.",
+    "no_sensor": "The log lacks a sensor frame that the planner or the renderer needs.",
+    "reconstruction_failed": "Fitting the Gaussians to the log diverged.",
     "no_lane_map": "The log has no lane map; maps= can lend it one.",
     "no_future": "The log is too short, or withholds its future.",
     "bad_pose": "The log holds a missing or impossible pose.",
@@ -113,7 +116,7 @@ def constraint_sentences(sample: Sample, names: Mapping[str, str]) -> list[str]:
     for constraint in json.loads(sample.constraints):
         deeds.setdefault(constraint["agent"], []).extend(_deeds(constraint, shift_s, names))
     sentences = (f"{names.get(agent, agent)} {'; '.join(parts)}." for agent, parts in deeds.items())
-    return [sentence[0].upper() + sentence[1:] for sentence in sentences]
+    return [sentence[0].upper() + sentence[1:] for sentence in sentences] or ["Nothing is edited."]
 
 
 def _deeds(constraint: Mapping[str, Any], shift_s: float, names: Mapping[str, str]) -> Iterator[str]:
@@ -124,6 +127,9 @@ def _deeds(constraint: Mapping[str, Any], shift_s: float, names: Mapping[str, st
         yield f"is added{moment}" + (f", moving at {speed_mps:.1f} m/s" if speed_mps else "")
     if constraint.get("lifecycle") == "exit":
         yield f"is removed{moment}"
+
+    if "identity" in constraint:
+        yield "gets another look"
 
     span = f" from {_clock(start_s)}" if start_s > _FIRST_S else ""
     span += f" until {_clock(end_s)}" if end_s < _LAST_S else ""

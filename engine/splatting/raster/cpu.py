@@ -47,7 +47,7 @@ class _Rasterise(torch.autograd.Function):
         return picture
 
     @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:  # type: ignore[override]
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         (rows, picture), (scene, footprints, lists, tally) = context.saved_tensors, context.state
         starts, entries, blocks = lists
         by_entry = torch.empty(len(entries), COLUMNS).numpy()

@@ -36,7 +36,7 @@ class _Counting(torch.autograd.Function):
         return channels[1:].clone()
 
     @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+    def backward(context: Any, gradient: torch.Tensor) -> torch.Tensor:
         return torch.cat([torch.ones_like(gradient[:1]), gradient])
 
 

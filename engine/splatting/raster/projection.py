@@ -245,7 +245,7 @@ def project_backward(
             vector = c[7], c[8], c[9]
             g_w, g_vector = zero - _dot(torque, vector), _mix(c[6], torque, one, _cross(torque, vector))
             g_rest = s[G] / (1.0 + _exp(c[LOGIT])), s[G_RED], s[G_GREEN], s[G_BLUE]
-            gradient = _times(back, g_centre) + g_scales + (g_w,) + g_vector + g_rest  # noqa: RUF005
+            gradient = _times(back, g_centre) + g_scales + (g_w,) + g_vector + g_rest
             store_columns(sums, first * COLUMNS, gradient)
             store(tally, first, s[WEIGHT])
             store(tally, len(sums) + first, sqrt(s[PULL_X] * s[PULL_X] + s[PULL_Y] * s[PULL_Y]) * _SLOPE)

@@ -40,7 +40,7 @@ _TILE_FLOATS = _SIDE * _SIDE * _BLOCK_FLOATS
 
 @kernel
 def _by_depth(footprints: np.ndarray) -> np.ndarray:
-    """The footprints that show, nearest first: a stable radix sort, as positive floats order as their bits."""
+    """Those that show, nearest first: a stable radix sort, as positive floats order as their bits."""
     words = footprints.view(np.int32)
     keys, count = np.empty(len(footprints), np.int64), 0
     for index in range(len(footprints)):

@@ -1,0 +1,63 @@
+"""The sensor frames of a variant or a control, from any renderer."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from hardmile.engine.scene.conventions import POSE_STRIDE, STEP_S
+from hardmile.engine.scene.geometry import transform
+from hardmile.engine.scene.protocols import SceneRenderer
+from hardmile.engine.scene.road_map import Lights
+from hardmile.engine.scene.scene import Scene
+from hardmile.engine.scene.sensors import SensorFrames
+from hardmile.engine.scene.snapshot import NOW
+
+from .unit import Control, Unit, Variant
+
+
+def render_variants(
+    unit: Unit, scene: Scene, renderer: SceneRenderer, name: str, frames: int, min_coverage: float = 0.0
+) -> None:
+    """`frames` are at 2 Hz, and end at the present. Drops the variants that the log supports too little."""
+    kept = []
+    for variant in unit.variants:
+        rendered = _frames_of(variant, scene, renderer, frames, _new_looks(variant, scene))
+        if rendered.coverage.min(initial=1.0) < min_coverage:
+            camera = rendered.cameras[rendered.coverage.argmin()].camera.name
+            cause = f"the log supports {rendered.coverage.min():.0%} of {camera}'s view"
+            unit.reject("render", "out_of_bounds", cause, variant.seed.window, edit=variant.edit.name)
+            continue
+        variant.frames, variant.renderer = rendered, name
+        if (control := variant.control) and not control.frames.cameras:
+            control.frames = _frames_of(control, scene, renderer, frames, {})
+        kept.append(variant)
+    unit.variants = kept
+
+
+def _new_looks(variant: Variant, scene: Scene) -> dict[str, str]:
+    """Names that no log has, so that an added or swapped agent looks different in each variant."""
+    renamed = (set(variant.snapshot.agents.ids) - set(scene.tracks.ids)) | set(variant.edit.swapped)
+    return {agent: f"{variant.id}\n{agent}" for agent in renamed}
+
+
+def _frames_of(
+    subject: Variant | Control, scene: Scene, renderer: SceneRenderer, frames: int, names: Mapping[str, str]
+) -> SensorFrames:
+    offsets = POSE_STRIDE * np.arange(1 - frames, 1)
+    snapshot, steps = subject.snapshot, NOW + offsets
+    agents = snapshot.agents
+    agents = replace(
+        agents,
+        ids=tuple(names.get(agent, agent) for agent in agents.ids),
+        poses=agents.poses[:, steps],
+        velocities=agents.velocities[:, steps],
+        valid=agents.valid[:, steps],
+    )
+    lights = scene.lights.during(subject.present_step - NOW, NOW + 1)
+    return renderer.render(
+        agents.transformed(snapshot.world_from_ego),
+        Lights(lights.lanes, lights.states[:, steps]),
+        transform(snapshot.world_from_ego, snapshot.ego_history[steps, :3]),
+        [round(offset * STEP_S, 3) for offset in offsets.tolist()],
+    )
