@@ -11,7 +11,7 @@ from hardmile.engine.scene.visibility import in_view
 from .unit import Refusal, Variant
 from .windows import Window
 
-REACH_M = 4.0  # from the recording vehicle's path; coverage has the last word within that
+REACH_M = 5.0  # from the recording vehicle's path; coverage has the last word within that
 _LIGHT_AHEAD_M = 60.0
 
 

@@ -70,6 +70,10 @@ def lens_of(camera: Camera) -> Lens:
     return Lens(fx, fy, cx, cy, camera.width, camera.height)
 
 
+def focal_px_of(cameras: tuple[Camera, ...]) -> float:
+    return float(np.median([camera.intrinsics[0, 0] for camera in cameras]))
+
+
 def read_capture(scene: Scene, settings: Settings) -> tuple[Capture, Capture]:
     """What training may see, and what is held out. Nothing of the second decides the first."""
     log = scene.sensors

@@ -8,14 +8,14 @@ import torch
 from .capture import lens_of
 from .graph import STATIC, SceneGraph
 from .raster import Lens, Tally, rasterise
-from .raster.layout import ALPHA, MEAN
+from .raster.layout import ALPHA, MEAN, STRIDE
 from .sky import SKY_TEXELS, sky_of
 from .survey import Sighting
 
 SEEN_PX = 0.03  # the weight at which a Gaussian counts as seen
 _SECTORS = 16
 _ALL_ROUND = 2**_SECTORS - 1
-_MOST_MAGNIFIED = 4.0  # by area
+_MOST_MAGNIFIED, _ASSET_MAGNIFIED = 4.0, 9.0  # by area
 _OPEN_SKY = 0.5
 
 
@@ -62,6 +62,12 @@ def weighed(
         picture = rasterise(rows.detach().requires_grad_(), camera_from_world, lens, tally := Tally())
         picture.backward(torch.zeros_like(picture))
     return picture.detach(), tally.weight
+
+
+def sharp(rows: torch.Tensor, eye: torch.Tensor, focal_px: float) -> torch.Tensor:
+    """As `supported`, for an asset. Its stride is what a pixel spanned when the log was nearest to it."""
+    pixel_m = (eye - rows[:, MEAN]).norm(dim=1) / focal_px
+    return (_ASSET_MAGNIFIED * (pixel_m / rows[:, STRIDE]) ** 2).clamp(max=1)
 
 
 def supported(

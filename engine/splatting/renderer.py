@@ -18,8 +18,8 @@ from hardmile.engine.scene.scene import Scene
 from hardmile.engine.scene.sensors import CameraFrame, LidarFrame, SensorFrames
 from hardmile.engine.scene.tracks import Tracks
 
-from .capture import lens_of
-from .coverage import supported, weighed
+from .capture import focal_px_of, lens_of
+from .coverage import sharp, supported, weighed
 from .frames import row_maps
 from .graph import STATIC, Moment, SceneGraph, in_view, posed_rows, with_body
 from .library import Asset, Library, assets_of
@@ -57,6 +57,7 @@ class SplatSceneRenderer:
         logged = {camera.name: camera for camera in rig.cameras}
         self._cameras = [scaled_camera(logged[camera.name], width) for camera in graph.cameras]
         self._lidars = rig.lidars
+        self._focal_px = focal_px_of(graph.cameras)
         self._bodies = [
             torch.nn.functional.interpolate(body[None], (camera.height, camera.width))[0]
             for body, camera in zip(graph.bodies, self._cameras, strict=True)
@@ -148,8 +149,9 @@ class SplatSceneRenderer:
         scenery, bodies = rows[: len(seen)], rows[len(seen) :][: len(numbers)]
         rows[:, COLOUR] = rows.new_tensor([1.0, 0.0, 0.0])
         logged_px = shown_px[: len(seen)] * (graph.cameras[number].width / camera.width) ** 2
-        scenery[:, COLOUR.start] = supported(scenery, seen, graph.tensor(world_from_camera[:3, 3]), logged_px)
-        bodies[:, COLOUR.start + 1] = 1.0
+        eye = graph.tensor(world_from_camera[:3, 3])
+        scenery[:, COLOUR.start] = supported(scenery, seen, eye, logged_px)
+        bodies[:, COLOUR.start], bodies[:, COLOUR.start + 1] = sharp(bodies, eye, self._focal_px), 1.0
         support, of_agents, _ = rasterise(rows, *view)[RGB]
         alpha = picture[ALPHA]
         sky = sky_of(graph.tables["sky_seen"], *view)[0]

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from hardmile.engine.scene.conventions import STEP_S
 
-from .capture import Capture
+from .capture import Capture, focal_px_of
 from .density import stray
 from .ego_body import find_body
 from .frames import moved
@@ -32,7 +32,7 @@ def seed_graph(
 ) -> SceneGraph:
     """`stereo` and `guesses` (N, 3) are points that LiDAR missed, the second far less sure."""
     actors, path, steps = capture.actors, capture.path(), capture.steps
-    focal_px = float(np.median([camera.intrinsics[0, 0] for camera in capture.cameras]))
+    focal_px = focal_px_of(capture.cameras)
     owners = [actors.owners(sweep.points, sweep.step * STEP_S) for sweep in capture.sweeps]
     loose = [sweep.points[owner < 0] for sweep, owner in zip(capture.sweeps, owners, strict=True)]
     lidar = np.concatenate([np.empty((0, 4)), *loose])
