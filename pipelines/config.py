@@ -62,7 +62,7 @@ class RendererConfig:
     width: int = 400
     frames: int = 1
     passes: int = 40
-    min_coverage: float = 0.9
+    min_coverage: float = 0.8
     unedited_share: float = 0.2
     reconstructions: str | None = None
     assets: str | None = None

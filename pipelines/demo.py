@@ -1,9 +1,13 @@
 """`hardmile demo`: the whole job on the generated sample town."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hardmile.engine.logs import write_scenes
+from hardmile.engine.scene.scene import Scene
 from hardmile.engine.storage import Folder
 from hardmile.engine.town import make_town_scene, photographed
 
@@ -13,6 +17,7 @@ from .progress import say
 from .settings import resolve
 
 _PICTURED = 1  # the first layout without traffic lights
+_PICTURED_STEPS = 101
 
 
 def demo(**settings: Any) -> dict[str, Any]:
@@ -25,14 +30,18 @@ def demo(**settings: Any) -> dict[str, Any]:
         if not town.has(name := f"{index:04d}.parquet"):
             scene = make_town_scene(config.seed, index)
             if town.is_local and _gets_pictures(config, index):
-                scene = photographed(
-                    scene, Path(town.path, scene.id), max(config.renderer.width, LEAST_SPLAT_WIDTH)
-                )
+                scene = _pictured(scene, Path(town.path, scene.id), config.renderer.width)
             write_scenes(town, name, [scene])
     config.logs = str(town)
     return job.run()
 
 
 def _gets_pictures(config: DemoConfig, index: int) -> bool:
-    """One scene shows what splatting does, since each takes a minute or two."""
+    """One scene shows what splatting does, since each takes about a minute."""
     return config.renderer.name == "splat" or (config.renderer.name == "auto" and index == _PICTURED)
+
+
+def _pictured(scene: Scene, folder: Path, width: int) -> Scene:
+    tracks, lights = scene.tracks.during(0, _PICTURED_STEPS), scene.lights.during(0, _PICTURED_STEPS)
+    shorter = replace(scene, tracks=tracks.take(np.flatnonzero(tracks.valid.any(axis=1))), lights=lights)
+    return photographed(shorter, folder, max(width, LEAST_SPLAT_WIDTH))

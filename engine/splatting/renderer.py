@@ -9,7 +9,6 @@ import torch
 from PIL import Image
 from scipy import ndimage
 
-from hardmile.engine.logs.rigid import states_of
 from hardmile.engine.rendering import rig_for, scaled_camera
 from hardmile.engine.rendering.views import png
 from hardmile.engine.scene.geometry import wrap_angle
@@ -20,8 +19,9 @@ from hardmile.engine.scene.tracks import Tracks
 
 from .capture import focal_px_of, lens_of
 from .coverage import sharp, supported, weighed
-from .frames import row_maps
+from .frames import row_maps, upright
 from .graph import STATIC, Moment, SceneGraph, in_view, posed_rows, with_body
+from .ground import densely
 from .library import Asset, Library, assets_of
 from .lidar import scan
 from .nodes import Node
@@ -31,6 +31,7 @@ from .raster.threads import each, keep_freed_memory
 from .sky import sky_of
 from .tables import Loan
 
+_EGO_SPAN_M = 6.0  # over which the slope is taken
 _JPEG_QUALITY = 95
 _MOST_DEPTH_CM = 65535
 
@@ -63,15 +64,16 @@ class SplatSceneRenderer:
             for body, camera in zip(graph.bodies, self._cameras, strict=True)
         ]
         self._library = Library(assets_of(graph), assets, graph.device)
-        # How the logged ego sat on the ground that was learned: its height, and its suspension's tilt.
-        on_ground = self._standing(states_of(graph.path)[:, :3], 0.0)
-        trims = np.linalg.inv(on_ground) @ graph.path
-        self._trim = trims[np.linalg.norm(trims - np.median(trims, axis=0), axis=(1, 2)).argmin()]
-        self._trim[:2, 3] = 0.0
+        self._path = densely(graph.path)
 
-    def _standing(self, poses: np.ndarray, clearances_m: np.ndarray | float) -> np.ndarray:
+    def _ego_at(self, pose: np.ndarray) -> np.ndarray:
+        """(4, 4). It sits on the ground as the logged ego did nearest to there, and on its path as logged."""
         ground = self.graph.ground
-        return ground.stand(np.insert(poses, 2, ground.height_m(poses) + clearances_m, axis=1))
+        logged = self._path[np.linalg.norm(self._path[:, :2, 3] - pose[:2], axis=1).argmin()]
+        places = np.array([pose[:2], logged[:2, 3]])
+        height_m = logged[2, 3] + np.subtract(*ground.height_m(places))
+        normal = logged[:3, 2] + np.subtract(*ground.normals(places, _EGO_SPAN_M))
+        return upright(np.insert(pose, 2, height_m)[None], normal[None] / np.linalg.norm(normal))[0]
 
     def render(
         self, agents: Tracks, lights: Lights, world_from_ego: np.ndarray, times_s: Sequence[float]
@@ -114,13 +116,14 @@ class SplatSceneRenderer:
             for agent, bearing in zip(there, bearings_rad, strict=True)
         )
         bodies = [asset.at(pose) for asset, pose in zip(assets, poses, strict=True)]
+        heights_m = graph.ground.height_m(poses) + np.array([clearance_m for _, clearance_m in bodies])
         nearest = np.linalg.norm(graph.path[:, :2, 3] - ego[:2], axis=1).argmin()
         return _Tableau(
-            self._standing(ego[None], 0.0)[0] @ self._trim,
+            self._ego_at(ego),
             graph.moment(graph.steps[nearest]),
             there,
             [node for node, _ in bodies],
-            self._standing(poses, np.array([clearance_m for _, clearance_m in bodies])),
+            graph.ground.stand(np.insert(poses, 2, heights_m, axis=1)),
         )
 
     def _rows(
