@@ -35,8 +35,9 @@ def small_run(folder, scenes=None, job="generate", quota=4, **settings):
 
     run = RunFolder(Folder.at(work.config.out), job)
     worker = Worker(work.stages, run, work.traffic)
-    with claimed(run, work.config, work.identity):
-        for entry in find_logs(work.config.logs).entries:
+    with claimed(run, work.config, work.identity) as records:
+        done = {record.scene for record in records}
+        for entry in (entry for entry in find_logs(work.config.logs).entries if entry.scene_id not in done):
             outcome = worker.process(Unit(entry, UnitRecord(entry.scene_id, 0, quota)))
             assert isinstance(outcome, Finished), outcome
             run.commit([outcome.pending_name])

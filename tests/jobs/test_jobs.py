@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 from label_audit import audit
 from run_rows import assert_same_rows, rows
+from small_run import small_run
 
 from hardmile.engine.logs import find_logs
 from hardmile.engine.rendering import project_points
@@ -21,6 +22,7 @@ from hardmile.pipelines.demo import demo
 from hardmile.pipelines.generate import generate
 from hardmile.pipelines.ingest import ingest
 from hardmile.pipelines.mine import mine
+from hardmile.pipelines.reconstruct import reconstruct
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 QUICK = {"planner": "constant_velocity", "renderer": "none", "traffic": "rules"}
@@ -99,7 +101,7 @@ def test_raising_samples_extends_a_run(run, town, tmp_path):
 def test_other_settings_or_logs_are_refused_by_name(run, town, tmp_path):
     with pytest.raises(HardmileError, match="seed was 0 and is now 1"):
         generate(logs=town, out=run, seed=1, **QUICK)
-    with pytest.raises(HardmileError, match=r"renderer\.name was none and is now layout"):
+    with pytest.raises(HardmileError, match=r"renderer\.name was none and is now auto"):
         generate(logs=town, out=run, planner="constant_velocity", traffic="rules")
     with pytest.raises(HardmileError, match="a run of `generate`"):
         mine(logs=town, out=run, planner="constant_velocity")
@@ -202,11 +204,15 @@ def test_a_users_edit_runs_and_a_shortfall_is_reported(town, tmp_path, capsys):
     assert set(rows(tmp_path / "run", "samples")["edit"].to_pylist()) == {"cone"}
 
 
-def test_the_demo_renders_frames_that_match_their_boxes(tmp_path):
-    demo(out=tmp_path, town_scenes=2, samples=8, renderer={"frames": 2})
-    checked = 0
-    for sample in read_samples(tmp_path):
-        assert (sample.renderer, len(sample.cameras), len(sample.lidars)) == ("layout", 12, 2)
+def test_the_demo_renders_layouts_that_match_their_boxes_and_splats(tmp_path):
+    renderer = {"frames": 2, "width": 96, "passes": 2, "min_coverage": 0.5}
+    demo(out=tmp_path, town_scenes=2, samples=8, renderer=renderer, traffic="rules")
+    checked, samples = 0, list(read_samples(tmp_path))
+    assert {(s.source_scene, s.renderer, len(s.cameras), len(s.lidars)) for s in samples} == {
+        ("town-0-0000", "layout", 12, 2),
+        ("town-0-0001", "splat", 12, 2),
+    }
+    for sample in (sample for sample in samples if sample.renderer == "layout"):
         for frame in (frame for frame in sample.cameras if frame.time_s == 0):
             agents, seen = sample.agents, frame.agent_indices()
             for agent in np.unique(seen[seen >= 0]):
@@ -215,10 +221,24 @@ def test_the_demo_renders_frames_that_match_their_boxes(tmp_path):
                 if depth_m > 5 and 0 <= u < frame.camera.width and 0 <= v < frame.camera.height:
                     assert seen[int(v), int(u)] == agent or 0 < frame.depth_m()[int(v), int(u)] < depth_m
                     checked += 1
-    assert checked > 20
+    assert checked > 10
+
+    # Its town also serves `reconstruct`, whose work a later run takes over.
+    made, logs = tmp_path / "made", tmp_path / "town"
+    summary = reconstruct(logs=logs, out=made, width=64, passes=2, holdout_every=8)
+    assert (summary["scenes_read"], summary["skipped"]) == (1, {"no_sensor": 1})
+    assert summary["train_psnr"] > 18 and summary["holdout_psnr"] > 16 and summary["seconds"] > 0
+    assert (made / "reconstructions" / "town-0-0001" / "scene.ply").read_bytes().startswith(b"ply")
+    with pytest.raises(HardmileError, match="passes was 2 and is now 3"):
+        reconstruct(logs=logs, out=made, width=64, passes=3, holdout_every=8)
+    renderer |= {"name": "splat", "reconstructions": made, "assets": made}
+    later = small_run(
+        tmp_path, [], quota=1, logs=logs, out=tmp_path / "later", renderer=renderer, traffic="rules"
+    )
+    assert [s.renderer for s in read_samples(later)] == ["splat"] and not later.has("reconstructions")
 
 
-def test_a_camera_planner_gets_logged_frames_to_mine_and_layout_frames_only_if_asked(real_data, own_planner):
+def test_a_camera_planner_gets_logged_frames_to_mine_and_layout_frames_if_asked(real_data, own_planner):
     name = own_planner(
         "class MyPlanner(ConstantVelocity):\n"
         "    sensors, sensor_frames = ('CAM_FRONT',), 2\n"
@@ -229,8 +249,8 @@ def test_a_camera_planner_gets_logged_frames_to_mine_and_layout_frames_only_if_a
         "        return super().plan(batch)\n"
     )
     logs = {"logs": real_data / "nuscenes", "maps": real_data / "scenarionet", "scenes": ["scene-0916"]}
-    with pytest.raises(HardmileError, match="pass renderer=layout"):
-        generate(out="run", planner=name, **logs)
+    with pytest.raises(HardmileError, match="pass renderer=splat"):
+        generate(out="run", planner=name, renderer="none", **logs)
     summary = generate(out="run", planner=name, renderer="layout", samples=4, **logs)
     assert summary["samples"] == 4 and "planner_error" not in summary["rejected"]
     assert len(set(rows(Path("run"), "failures")["source_ego"].to_pylist())) == 1
