@@ -1,18 +1,19 @@
 """One pass over the training pictures that learns nothing, and notes what each Gaussian shows in."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from .capture import Shot
 from .graph import STATIC, Drawing, SceneGraph
 from .raster import Tally, thread_count
-from .raster.layout import COLOUR, RGB
+from .raster.layout import COLOUR, LOG_SCALE, LOGIT, RGB
 from .raster.threads import each
 from .tables import Loan
 
 GAUSSIANS = (*STATIC, "actors")
+_SOLID_LOGIT, _SOLID_GROWTH = 5.0, 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +59,10 @@ def survey(graph: SceneGraph, shots: Sequence[Shot]) -> Iterator[Sighting]:
 def paint(graph: SceneGraph, shots: Sequence[Shot]) -> None:
     """Gives each Gaussian the mean colour of the pixels that it shows in."""
     sums = {name: graph.tables[name].new_zeros(len(graph.tables[name]), 4) for name in GAUSSIANS}
-    for sighting in survey(graph, shots):
+    # Seeds are translucent, and the ground behind a parked car would take its colour and keep it.
+    solid = graph.tables["actors"].clone()
+    solid[:, LOGIT], solid[:, LOG_SCALE] = _SOLID_LOGIT, solid[:, LOG_SCALE] + _SOLID_GROWTH
+    for sighting in survey(replace(graph, tables=graph.tables | {"actors": solid}), shots):
         for name, share in sighting.shares.items():
             sums[name].index_add_(
                 0, share.indices, torch.cat([sighting.colours[name], share.weight[:, None]], 1)
