@@ -73,15 +73,24 @@ def test_nothing_and_nonsense_draw_nothing():
     assert not rasterise(rows, pose, lens).any()
 
 
-def test_the_inner_loop_is_vector_code_that_calls_nothing():
+@pytest.mark.parametrize("kernel", [tiles.blend, tiles.blend_backward], ids=["forward", "backward"])
+def test_the_inner_loop_is_vector_code_that_calls_nothing(kernel):
     passes(rasterise, *splat_twin.random_scene(0, 20))
-    fresh = numba.njit(tiles._cover.py_func)  # cached code cannot be inspected
-    lanes = numba.types.UniTuple(tiles.spread._defn(None, numba.float32)[0].return_type, 4)
-    fresh.compile((lanes.dtype, lanes.dtype, lanes, lanes.dtype))
-    body = fresh.inspect_llvm(fresh.signatures[0]).split("define ")[1]
-    arithmetic = re.findall(r"= f(?:add|sub|mul) (.{12})", body)
-    assert arithmetic and set(arithmetic) == {"<16 x float>"}
-    assert all(name.endswith(".v16f32") for name in re.findall(r"call [^@]*@([\w.]+)", body))
+    fresh = numba.jit(**kernel.targetoptions)(kernel.py_func)  # cached code cannot be inspected
+    fresh.compile(signature := kernel.signatures[0])
+    code = fresh.inspect_llvm(signature)
+    assert not re.search(r"@(llvm\.)?(exp|exp2|pow)f?[.(]", code)
+    # The loop over a footprint's blocks is one basic block: it picks the next bit, and branches to itself.
+    blocks = re.findall(r"^([\w.]+):.*\n((?:  .*\n)+)", code, re.MULTILINE)
+    loops = [
+        body for label, body in blocks if "@llvm.cttz" in body and re.search(rf"label %{label}\s*(,|$)", body)
+    ]
+    assert loops
+    for body in loops:
+        assert "shl <16 x i32>" in body  # exp2 builds its exponent in line
+        assert set(re.findall(r"= f(?:add|sub|mul|div) (<.*?>|\w+)", body)) == {"<16 x float>"}
+        called = set(re.findall(r"call [^@]*@([\w.]+)", body))
+        assert {name for name in called if not name.endswith(".v16f32")} == {"llvm.cttz.i64"}
 
 
 @pytest.mark.gpu
