@@ -1,6 +1,6 @@
 """Turns each vehicle's node into a whole asset: its best views, a rebuild from those, and its unseen sides.
 
-This stands in for BehaviorWorldGen's MVSAM3D, which is not public.
+This stands in for BehaviorWorldGen's MVSAM3D, a learned model.
 """
 
 import math
