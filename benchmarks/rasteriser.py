@@ -1,4 +1,4 @@
-"""Times the CPU rasteriser's forward and backward pass, alone or beside OpenSplat's. See docs/splatting.md.
+"""Times the CPU rasteriser's forward and backward pass, alone or beside OpenSplat's. See docs/scene-graph.md.
 
 The input is 200,000 round Gaussians on a log's accumulated LiDAR, seen by its front camera at keyframe 8,
 under an L1 loss. Both sides start from all the Gaussians' raw parameters, and end with their gradients.

@@ -13,26 +13,36 @@ from hardmile.engine.scene.scene import Scene
 from hardmile.engine.scene.sensors import SensorFrames
 from hardmile.engine.scene.snapshot import NOW
 
-from .unit import Control, Unit, Variant
+from .unit import Control, Refusal, Unit, Variant
 
 
 def render_variants(
     unit: Unit, scene: Scene, renderer: SceneRenderer, name: str, frames: int, min_coverage: float = 0.0
 ) -> None:
-    """`frames` are at 2 Hz, and end at the present. Drops the variants that the log supports too little."""
+    """`frames` are at 2 Hz, and end at the present. Drops the variants whose splats fall short."""
     kept = []
     for variant in unit.variants:
         rendered = _frames_of(variant, scene, renderer, frames, _new_looks(variant, scene))
-        if rendered.coverage.min(initial=1.0) < min_coverage:
-            camera = rendered.cameras[rendered.coverage.argmin()].camera.name
-            cause = f"the log supports {rendered.coverage.min():.0%} of {camera}'s view"
-            unit.reject("render", "out_of_bounds", cause, variant.seed.window, edit=variant.edit.name)
+        if rendered.coverage.size and (refusal := _unfit(variant, rendered, min_coverage)):
+            unit.reject("render", refusal.reason, refusal.cause, variant.seed.window, edit=variant.edit.name)
             continue
         variant.frames, variant.renderer = rendered, name
         if (control := variant.control) and not control.frames.cameras:
             control.frames = _frames_of(control, scene, renderer, frames, {})
         kept.append(variant)
     unit.variants = kept
+
+
+def _unfit(variant: Variant, frames: SensorFrames, min_coverage: float) -> Refusal | None:
+    if frames.coverage.min() < min_coverage:
+        camera = frames.cameras[frames.coverage.argmin()].camera.name
+        return Refusal("out_of_bounds", f"the log supports {frames.coverage.min():.0%} of {camera}'s view")
+    # The earlier gates know only boxes, and a reconstruction has walls and bushes too.
+    agents, pictures = variant.snapshot.agents, [f.agent_indices() for f in frames.cameras if f.time_s == 0]
+    for index in np.flatnonzero(np.isin(agents.ids, variant.edit.named) & agents.valid[:, NOW]):
+        if not any((picture == index).any() for picture in pictures):
+            return Refusal("cause_not_visible", f"{agents.ids[index]} is in none of the pictures")
+    return None
 
 
 def _new_looks(variant: Variant, scene: Scene) -> dict[str, str]:

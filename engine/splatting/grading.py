@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from hardmile.engine.scene.compiled import kernel
 
+from .raster.cpu import floats
 from .raster.lanes import LANES, Lanes, bits, fma, inlined, least, load, magnitude, most, store, totals
 
 GRID_SHAPE = _DOWN, _ACROSS, _LEVELS = 4, 5, 3  # the last is over brightness
@@ -58,15 +59,16 @@ class _Grade(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, colours: torch.Tensor, by_line: torch.Tensor, width: int) -> torch.Tensor:
         hats = _hats(_ACROSS, width, colours.device, colours.shape[2] - width)
-        context.inputs = [each.detach().contiguous().numpy() for each in (colours, by_line, hats)]
+        inputs = context.inputs = floats(colours), floats(by_line), floats(hats)
         changed = torch.empty(colours.shape)
-        _grade(*context.inputs, changed.numpy())
+        _grade(*inputs, changed.numpy())
         return changed
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        of_colours, of_lines = torch.empty(gradient.shape), torch.zeros(context.inputs[1].shape)
-        _grade_backward(*context.inputs, gradient.contiguous().numpy(), of_colours.numpy(), of_lines.numpy())
+        colours, by_line, hats = context.inputs
+        of_colours, of_lines = torch.empty(gradient.shape), torch.zeros(by_line.shape)
+        _grade_backward(colours, by_line, hats, floats(gradient), of_colours.numpy(), of_lines.numpy())
         return of_colours, of_lines, None
 
 

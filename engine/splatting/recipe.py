@@ -142,15 +142,17 @@ class SplatRecipe:
 
     def _make_assets(self) -> None:
         graph, glimpses = self.graph, defaultdict(list)
+        open_road = torch.zeros_like(self.usage["road"].weight)
 
         def noting(sighting: Sighting) -> Sighting:
+            road.note_open_road(graph, sighting, open_road)
             for actor, glimpse in glimpses_in(graph, sighting).items():
                 glimpses[actor].append(glimpse)
             return sighting
 
         note_sightings(graph, map(noting, survey(graph, self.capture.shots)))
         make_assets(graph, glimpses, self.settings.seed)
-        road.uncover(graph, self.usage["road"].weight)
+        road.uncover(graph, open_road)
         self._forget()
 
     def _finish(self) -> None:

@@ -8,11 +8,14 @@ from scipy.spatial import KDTree
 
 from hardmile.engine.scene.tracks import Category
 
+from .capture import lens_of
+from .coverage import weighed
 from .frames import moved
 from .graph import SceneGraph
 from .ground import REACH_M, Ground, densely, filled
 from .nodes import SHADOW_OVERLAP, SHADOW_ROWS, new_rows, shadow_extent_m
 from .raster.layout import COLOUR, COLUMNS, LOGIT, MEAN, QUATERNION
+from .survey import Sighting
 
 _FINE_WITHIN_M = 8.0  # of the ego's path; the grid's pitch doubles each time that this distance does
 _PITCH_M_PX = 32.0  # times the focal length: a Gaussian to a pixel at 32 m
@@ -61,6 +64,14 @@ def smooth(road: torch.Tensor, weights: torch.Tensor, ground: Ground) -> Ground:
     ground = ground.following(road[:, MEAN].cpu().numpy(), weights.cpu().numpy().clip(max=1.0))
     lay(road, ground)
     return ground
+
+
+def note_open_road(graph: SceneGraph, sighting: Sighting, weights: torch.Tensor) -> None:
+    """Raises each row's weight to what it shows in, unless that is only through a gap in something nearer."""
+    share, drawing = sighting.shares["road"], sighting.drawing
+    lens = lens_of(graph.cameras[sighting.shot.camera])
+    _, alone = weighed(graph.tables["road"][share.indices], drawing.camera_from_world.detach(), lens)
+    weights.scatter_reduce_(0, share.indices, share.weight * (share.weight > alone / 2), "amax")
 
 
 def uncover(graph: SceneGraph, weights: torch.Tensor) -> None:
