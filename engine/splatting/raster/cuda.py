@@ -46,8 +46,9 @@ def rasterise(
     from gsplat import rasterization
 
     if not len(rows):  # gsplat would divide by zero
-        rows = torch.cat([rows, rows.new_full((1, rows.shape[1]), -30.0)])
-        tally = None
+        if tally is not None:
+            tally.weight, tally.pull = rows.new_zeros(2, 0)
+        rows, tally = torch.cat([rows, rows.new_full((1, rows.shape[1]), -30.0)]), None
     black = torch.zeros_like(rows[:, :1], requires_grad=tally is not None)
     channels, alpha, details = rasterization(
         rows[:, MEAN],
