@@ -30,5 +30,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.dev: pyproject.toml requirements.lock | $(BIN)/pip
-	$(INSTALL) '.[nuscenes,dev]'
+	$(INSTALL) '.[nuscenes,world,dev]'
 	touch $@ .venv/.base

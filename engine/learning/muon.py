@@ -23,14 +23,16 @@ class Muon(torch.optim.Optimizer):
         (group,), by_shape = self.param_groups, defaultdict(list)
         for matrix in group["params"]:
             if matrix.grad is not None:
-                momentum = self.state[matrix].setdefault("momentum", torch.zeros_like(matrix))
-                nesterov = matrix.grad.lerp(momentum.lerp_(matrix.grad, 1 - _MOMENTUM), _MOMENTUM)
-                by_shape[matrix.shape].append((matrix, nesterov))
-        for shape, pairs in by_shape.items():
-            updates = _orthogonalised(torch.stack([update for _, update in pairs]))
-            for (matrix, _), update in zip(pairs, updates, strict=True):
-                matrix.mul_(1 - group["lr"] * group["weight_decay"])
-                matrix.sub_(update, alpha=group["lr"] * 0.2 * max(shape) ** 0.5)
+                by_shape[matrix.shape].append(matrix)
+                if matrix not in self.state:
+                    self.state[matrix]["momentum"] = torch.zeros_like(matrix)
+        for shape, matrices in by_shape.items():
+            gradients, momenta = [m.grad for m in matrices], [self.state[m]["momentum"] for m in matrices]
+            torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+            nesterov = torch.stack(torch._foreach_lerp(gradients, momenta, _MOMENTUM)).flatten(2)
+            updates = _orthogonalised(nesterov).reshape(-1, *shape).contiguous().unbind()
+            torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
+            torch._foreach_sub_(matrices, updates, alpha=group["lr"] * 0.2 * max(nesterov.shape[1:]) ** 0.5)
 
 
 def _orthogonalised(matrices: Tensor) -> Tensor:

@@ -37,6 +37,12 @@ class Rank:
         for gradient, mean in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
             gradient.copy_(mean.view_as(gradient))
 
+    def mean(self, values: torch.Tensor) -> torch.Tensor:
+        total = values.clone()
+        if self.count > 1:
+            distributed.all_reduce(total)
+        return total / self.count
+
     def gather(self, value: Value) -> list[Value]:
         """Every rank's value, in order of rank."""
         if self.count == 1:

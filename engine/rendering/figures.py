@@ -10,11 +10,12 @@ _WHITE, _ORANGE, _RED = (0.85, 0.85, 0.8), (0.9, 0.4, 0.1), (0.65, 0.08, 0.06)
 _PAINTS = (_WHITE, _RED, (0.5, 0.52, 0.55), (0.14, 0.15, 0.17), (0.12, 0.25, 0.55), (0.75, 0.6, 0.15))
 _PAINT = None  # stands for the figure's own colour
 
+Colour = tuple[float, float, float]
 Span = tuple[float, float]
-Part = tuple[Span, Span, Span, tuple[float, float, float] | None]
+Part = tuple[Span, Span, Span, Colour | None]
 
 
-def _pair(along: Span, across: Span, up: Span, colour: tuple[float, float, float] | None) -> list[Part]:
+def _pair(along: Span, across: Span, up: Span, colour: Colour | None) -> list[Part]:
     return [(along, across, up, colour), (along, (-across[1], -across[0]), up, colour)]
 
 
@@ -56,9 +57,9 @@ _PARTS: dict[int, list[Part]] = {
 }
 
 
-def figure(category: int, size_m: np.ndarray, name: str) -> np.ndarray:
-    """(P, 9): each part's centre, from the box's; its size; its colour, 0 to 1. `name` picks the paint."""
-    paint, parts = _PAINTS[keyed_rng("paint", name).integers(len(_PAINTS))], _PARTS[category]
+def figure(category: int, size_m: np.ndarray, name: str, paint: Colour | None = None) -> np.ndarray:
+    """(P, 9): each part's centre, from the box's; its size; its colour. `name` picks the default paint."""
+    paint, parts = paint or _PAINTS[keyed_rng("paint", name).integers(len(_PAINTS))], _PARTS[category]
     spans = np.array([part[:3] for part in parts]) - np.array([0.0, 0.0, 0.5])[:, None]
     colours = [part[3] or paint for part in parts]
     return np.hstack([spans.mean(axis=2) * size_m, np.ptp(spans, axis=2) * size_m, colours])

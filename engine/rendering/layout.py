@@ -1,7 +1,7 @@
 """The layout renderer: control frames, depth, instance ids and LiDAR from the map and boxes alone."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ from hardmile.engine.scene.sensors import CameraFrame, LidarFrame, SensorFrames
 from hardmile.engine.scene.tracks import Tracks
 from hardmile.engine.storage import HardmileError
 
-from .ground import ground_layers, light_head_pose
+from .ground import Layer, ground_layers, light_head_pose
 from .palette import AGENT_RAMPS, LIGHT_RAMPS
 from .rigs import rig_for, scaled_camera
 from .views import CameraView, LidarView
@@ -45,20 +45,26 @@ class LayoutSceneRenderer:
         self, agents: Tracks, lights: Lights, world_from_ego: np.ndarray, times_s: Sequence[float]
     ) -> SensorFrames:
         """Frames in order of time, then in the rig's order. `lights.lanes` index the scene's whole map."""
-        heads = np.array([light_head_pose(self._map, lane) for lane in lights.lanes.tolist()]).reshape(-1, 3)
         cameras: list[CameraFrame] = []
         lidars: list[LidarFrame] = []
-        for step, (pose, time_s) in enumerate(zip(world_from_ego, times_s, strict=True)):
+        for in_view, time_s in zip(self.arranged(agents, lights, world_from_ego), times_s, strict=True):
+            cameras += [view.render(*in_view, float(time_s)) for view in self._cameras]
+            lidars += [view.render(*in_view, float(time_s)) for view in self._lidars]
+        return SensorFrames(tuple(cameras), tuple(lidars))
+
+    def arranged(
+        self, agents: Tracks, lights: Lights, world_from_ego: np.ndarray
+    ) -> Iterator[tuple[list[Layer], np.ndarray, np.ndarray]]:
+        """For each frame, what `CameraView.cast` takes."""
+        heads = np.array([light_head_pose(self._map, lane) for lane in lights.lanes.tolist()]).reshape(-1, 3)
+        for step, pose in enumerate(world_from_ego):
             ego_from_world = invert(pose)
             solids = np.concatenate([_agent_solids(agents, step), _light_solids(lights, heads, step)])
-            solids = transform(ego_from_world, solids)
             layers = [near for layer in self._layers if len((near := layer.near(pose)).shapes)]
             x, y, heading = ego_from_world
             cos, sin = math.cos(heading), math.sin(heading)
             matrix = np.array([[cos, -sin, x], [sin, cos, y], [0.0, 0.0, 1.0]])
-            cameras += [view.render(layers, matrix, solids, float(time_s)) for view in self._cameras]
-            lidars += [view.render(layers, matrix, solids, float(time_s)) for view in self._lidars]
-        return SensorFrames(tuple(cameras), tuple(lidars))
+            yield layers, matrix, transform(ego_from_world, solids)
 
 
 def _agent_solids(agents: Tracks, step: int) -> np.ndarray:

@@ -44,7 +44,11 @@ def rig_for(scene: Scene) -> Rig:
 def scaled_camera(camera: Camera, long_side_px: int) -> Camera:
     """The same view with that many pixels along its longer side."""
     scale = long_side_px / max(camera.width, camera.height)
-    width, height = max(round(camera.width * scale), 1), max(round(camera.height * scale), 1)
+    return resized_camera(camera, max(round(camera.width * scale), 1), max(round(camera.height * scale), 1))
+
+
+def resized_camera(camera: Camera, width: int, height: int) -> Camera:
+    """The same view, stretched to that size."""
     intrinsics = np.diag([width / camera.width, height / camera.height, 1.0]) @ camera.intrinsics
     return Camera(camera.name, width, height, intrinsics, camera.ego_from_camera)
 

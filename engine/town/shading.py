@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image, ImageFilter
 from scipy import ndimage
 
+from hardmile.engine.rendering.figures import Colour
 from hardmile.engine.rendering.flat_raster import paint_shapes
 from hardmile.engine.rendering.palette import Paint
 from hardmile.engine.rendering.solids import HEADING, HEIGHT, LENGTH, WIDTH, X, Y, Z
@@ -20,7 +21,7 @@ from hardmile.engine.scene.conventions import keyed_rng
 from .scenery import BAY_M, BLUE, GREEN, MATERIAL, PAVEMENT, RED, STOREY_M, Material, footprints
 
 _SUN = (0.42, 0.30, 0.857)  # towards it
-_SHADOW_PX, _SHADOW_PX_PER_M = 1024, 6.0
+_SHADOW_PX_PER_M = 6.0
 _NOISE_PX = 256  # a power of two, so that masking wraps it
 _SKY_PX = 512
 _FACADE, _FOLIAGE = int(Material.FACADE), int(Material.FOLIAGE)
@@ -37,8 +38,6 @@ _SURFACES = {
     Paint.YELLOW_LINE: (0.92, 0.75, 0.22, 0.02, 0.02),
 }
 _GROUND = np.array([_SURFACES.get(paint, _GRASS) for paint in Paint])
-
-Colour = tuple[float, float, float]
 
 
 def _smooth_noise(shape: tuple[int, ...], blur_px: float) -> np.ndarray:
@@ -71,13 +70,15 @@ def sky_dome() -> np.ndarray:
     return mixed(sky, (0.52, 0.63, 0.62), (ridge - up) / 0.006)
 
 
-def shadow_map(centre: np.ndarray, scenery: np.ndarray, bodies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def shadow_map(
+    centre: np.ndarray, scenery: np.ndarray, bodies: np.ndarray, side_px: int
+) -> tuple[np.ndarray, np.ndarray]:
     """How dark the ground is round a point (S, S), and where that square starts (2,).
 
     Scenery throws its shadow away from the sun. `bodies` (A, 4, 2) have theirs right under them, so that an
     agent looks the same wherever it heads.
     """
-    corner = np.round(centre) - _SHADOW_PX / 2 / _SHADOW_PX_PER_M  # on one grid, or edges would crawl
+    corner = np.round(centre) - side_px / 2 / _SHADOW_PX_PER_M  # on one grid, or edges would crawl
     map_from_world = np.eye(3)
     map_from_world[:2] = _SHADOW_PX_PER_M * np.column_stack([np.eye(2), -corner])
     outline = footprints(scenery[:, : HEADING + 1], scenery[:, [LENGTH, WIDTH]])
@@ -86,7 +87,7 @@ def shadow_map(centre: np.ndarray, scenery: np.ndarray, bodies: np.ndarray) -> t
         for side in (-0.5, 0.5)
     )
     walls = np.stack([low, np.roll(low, 1, axis=1), np.roll(high, 1, axis=1), high], axis=2)
-    darkness = np.zeros((_SHADOW_PX,) * 2, np.uint8)
+    darkness = np.zeros((side_px,) * 2, np.uint8)
     for quads, level in ((walls, 85), (high, 85), (bodies, 170)):
         points = np.ascontiguousarray(quads.reshape(-1, 2))
         paint_shapes(darkness, map_from_world, points, np.arange(0, len(points) + 1, 4), level, 0.0)
@@ -190,7 +191,7 @@ def shade(
                     light += _GROUND[paint, 3] * _sampled(tile, 1.3 * x, 1.3 * y) / (1.0 + 0.2 * sample_m)
                     light += _GROUND[paint, 4] * _sampled(tile, 11.0 * y, 11.0 * x) / (1.0 + 2.0 * sample_m)
                     x, y = (x - corner[0]) * _SHADOW_PX_PER_M - 0.5, (y - corner[1]) * _SHADOW_PX_PER_M - 0.5
-                    if min(x, y) > 0 and max(x, y) < _SHADOW_PX - 1:
+                    if min(x, y) > 0 and max(x, y) < len(shadows) - 1:
                         light *= 1.0 - _sampled(shadows, x, y) / 255
             else:
                 scale, light = 0.5 * (_SKY_PX - 1) / (math.sqrt(dx * dx + dy * dy + dz * dz) + dz), 1.0

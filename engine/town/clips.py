@@ -1,0 +1,91 @@
+"""Videos of the town for the world model: the true pictures of any script, and varied training clips."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from hardmile.engine.rendering import LayoutSceneRenderer, resized_camera, standard_rig
+from hardmile.engine.rendering.figures import Colour
+from hardmile.engine.scene.conventions import keyed_rng
+from hardmile.engine.scene.geometry import center_from_rear_axle, transform
+from hardmile.engine.scene.scene import Scene
+from hardmile.engine.scene.tracks import Category
+from hardmile.engine.world_model.clips import Clip, Shape, logged_script, pick_views
+from hardmile.engine.world_model.script import Script
+
+from .logs import make_town_scene
+from .sensors import Moment, Studio
+
+TRAINING_TOWNS = 1_000_000  # added to the seed, so that the towns of other jobs are new to the weights
+LIGHTING = {"The town by day.": (1.0, 1.0, 1.0), "The town at dusk.": (0.72, 0.55, 0.6)}
+
+_CLIPS_PER_SCENE = 8
+_FRAME_STEPS = (1, 2, 5, 5)
+_CLEARANCE_M = 3.0
+
+
+class Film:
+    def __init__(self, scene: Scene) -> None:
+        self.scene, self.stage, self._studio = scene, LayoutSceneRenderer(scene, 1), Studio(scene, 1)
+
+    def pictures(self, script: Script, paints: Mapping[str, Colour] | None = None) -> np.ndarray:
+        """(V, F, H, W, 3) uint8. `paints` repaints the agents of those ids."""
+        studio = self._studio.restaged(script.agents, script.cameras, paints or {})
+        pictures = np.empty((*script.shape, 3), np.uint8)
+        for frame, pose in enumerate(script.world_from_ego):
+            moment = Moment(studio, frame, pose)
+            pictures[:, frame] = [np.asarray(moment.picture(view)) for view in range(len(pictures))]
+        return pictures
+
+
+@lru_cache(maxsize=2)
+def town_film(seed: int, index: int) -> Film:
+    return Film(make_town_scene(seed, index))
+
+
+@dataclass(frozen=True)
+class TownClips:
+    """`Clips` in which the ego and others stray from the log, or the first frame would give the rest away."""
+
+    seed: int
+
+    def __call__(self, number: int, shape: Shape) -> Clip:
+        film = town_film(TRAINING_TOWNS + self.seed, number // _CLIPS_PER_SCENE)
+        return varied_clip(film, shape, keyed_rng("town clip", self.seed, number, shape))
+
+
+def varied_clip(film: Film, shape: Shape, rng: np.random.Generator) -> Clip:
+    scene, tracks = film.scene, film.scene.tracks
+    stride = min(rng.choice(_FRAME_STEPS), (tracks.steps - 1) // max(shape.frames - 1, 1))
+    steps = rng.integers(tracks.steps - stride * (shape.frames - 1)) + stride * np.arange(shape.frames)
+    drivers = np.flatnonzero(tracks.valid[:, steps].all(axis=1) & (tracks.categories == Category.VEHICLE))
+    liveliness = np.array([tracks.speeds(agent)[steps].mean() + 0.05 for agent in drivers]) ** 0.5
+    ego = scene.ego if rng.random() < 0.4 else rng.choice(drivers, p=liveliness / liveliness.sum())
+    cameras = pick_views(standard_rig().cameras, shape.views, rng)
+    script = logged_script(scene, [resized_camera(c, shape.width, shape.height) for c in cameras], steps, ego)
+
+    seconds, agents, path = 0.1 * (steps - steps[0]), script.agents, script.world_from_ego
+    path = _strayed(path, seconds, rng) if rng.random() < 0.6 else path
+    poses = agents.poses.copy()
+    for agent in np.flatnonzero((agents.categories == Category.VEHICLE) & (rng.random(len(agents)) < 0.25)):
+        poses[agent] = _strayed(poses[agent], seconds, rng)
+    apart_m = np.linalg.norm(poses[..., :2] - center_from_rear_axle(path)[:, :2], axis=2)
+    clear = np.flatnonzero(agents.valid.any(axis=1) & ~(agents.valid & (apart_m < _CLEARANCE_M)).any(axis=1))
+    agents = replace(agents, poses=poses * agents.valid[..., None]).take(clear)
+    script = replace(script, world_from_ego=path, agents=agents)
+
+    paints = {name: tuple(rng.uniform(0.05, 0.9, 3)) for name in agents.ids if rng.random() < 0.7}
+    prompt = list(LIGHTING)[rng.random() < 0.1]
+    pictures = film.pictures(script, paints)
+    if min(LIGHTING[prompt]) < 1:
+        pictures = (pictures * np.float32(LIGHTING[prompt])).astype(np.uint8)
+    return Clip(scene, film.stage, script, pictures, prompt)
+
+
+def _strayed(poses: np.ndarray, seconds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Smoothly ahead of or behind its poses (F, 3), to their side, and turned."""
+    reach = np.array([5.0, 1.8, 0.15]) * rng.random(3) ** 0.5
+    waves = reach * np.sin(rng.uniform(0.3, 1.5, 3) * seconds[:, None] + rng.uniform(0, 2 * np.pi, 3))
+    return np.array([transform(pose, wave) for pose, wave in zip(poses, waves, strict=True)])
