@@ -16,14 +16,15 @@ _VERBS = {
         "turn a planner's failures into verified training samples",
     ),
     "reconstruct": ("logs=PATH out=DIR", "fit 3D Gaussians to logs with pictures, and export them as PLY"),
-    "train": ("model=behavior_flow [logs=PATH] out=DIR", "train a model, or fine-tune it on logs"),
-    "evaluate": ("logs=PATH model=behavior_flow out=DIR", "measure a model on logs, beside baselines"),
+    "train": ("model=behavior_flow|world [logs=PATH] out=DIR", "train a model, or fine-tune it on logs"),
+    "evaluate": ("model=behavior_flow|world [logs=PATH] out=DIR", "measure a model, beside baselines"),
 }
 
 
 def _parser() -> argparse.ArgumentParser:
-    from . import config
+    from . import config, evaluate_config, train_config
 
+    classes = vars(config) | vars(evaluate_config) | vars(train_config)
     parser = argparse.ArgumentParser(
         prog="hardmile", description="Turns a driving planner's failures into verified training data."
     )
@@ -34,8 +35,7 @@ def _parser() -> argparse.ArgumentParser:
             help=summary,
             usage=f"hardmile {verb} {usage} [KEY=VALUE ...]",
             description=summary,
-            epilog="keys, with their defaults:\n"
-            + config.describe(getattr(config, f"{verb.title()}Config")()),
+            epilog="keys, with their defaults:\n" + config.describe(classes[f"{verb.title()}Config"]()),
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         job.add_argument("settings", nargs="*", help=argparse.SUPPRESS)

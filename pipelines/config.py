@@ -1,4 +1,4 @@
-"""Every setting of every job, typed. docs/jobs.md describes them."""
+"""The jobs' settings, typed. docs/jobs.md describes them."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
@@ -26,7 +26,7 @@ def describe(defaults: Any) -> str:
     )
 
 
-def _at_least(value: float, least: float, key: str) -> None:
+def at_least(value: float, least: float, key: str) -> None:
     if not value >= least:
         raise ValueError(f"{key}={value} must be at least {least}")
 
@@ -39,8 +39,8 @@ class PlannerConfig:
     gpus: float = 0.0
 
     def __post_init__(self) -> None:
-        _at_least(self.batch_size, 1, "planner.batch_size")
-        _at_least(self.gpus, 0, "planner.gpus")
+        at_least(self.batch_size, 1, "planner.batch_size")
+        at_least(self.gpus, 0, "planner.gpus")
 
 
 @dataclass
@@ -50,7 +50,7 @@ class TrafficConfig:
     gpus: float = 0.0
 
     def __post_init__(self) -> None:
-        _at_least(self.gpus, 0, "traffic.gpus")
+        at_least(self.gpus, 0, "traffic.gpus")
         if self.name == "rules" and (self.weights or self.gpus):
             key = "weights" if self.weights else "gpus"
             raise ValueError(f"traffic=rules has no use for traffic.{key}; pass traffic=behavior_flow")
@@ -74,8 +74,8 @@ class RendererConfig:
         for key in ("reconstructions", "assets", "gpus"):
             if getattr(self, key) and self.name in ("layout", "none"):
                 raise ValueError(f"renderer={self.name} has no use for renderer.{key}; pass renderer=splat")
-        _at_least(self.passes, 1, "renderer.passes")
-        _at_least(self.gpus, 0, "renderer.gpus")
+        at_least(self.passes, 1, "renderer.passes")
+        at_least(self.gpus, 0, "renderer.gpus")
         if not 0 <= self.min_coverage <= 1:
             raise ValueError(f"renderer.min_coverage={self.min_coverage} must be 0 to 1")
         if not 0 <= self.unedited_share <= 0.9:
@@ -93,7 +93,7 @@ class ClusterConfig:
         if self.name != "local":
             raise ValueError(f"unknown cluster {self.name!r}; the only one is local")
         if self.workers is not None:
-            _at_least(self.workers, 1, "cluster.workers")
+            at_least(self.workers, 1, "cluster.workers")
 
 
 @dataclass
@@ -111,7 +111,7 @@ class IngestConfig(JobConfig):
     shard_mb: int = 256
 
     def __post_init__(self) -> None:
-        _at_least(self.shard_mb, 0, "shard_mb")
+        at_least(self.shard_mb, 0, "shard_mb")
 
 
 @dataclass
@@ -128,11 +128,11 @@ class ReconstructConfig(IngestConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _at_least(self.width, LEAST_SPLAT_WIDTH, "width")
-        _at_least(self.passes, 1, "passes")
-        _at_least(self.gpus, 0, "gpus")
+        at_least(self.width, LEAST_SPLAT_WIDTH, "width")
+        at_least(self.passes, 1, "passes")
+        at_least(self.gpus, 0, "gpus")
         if self.holdout_every:
-            _at_least(self.holdout_every, 2, "holdout_every")
+            at_least(self.holdout_every, 2, "holdout_every")
 
 
 @dataclass
@@ -153,11 +153,11 @@ class GenerateConfig(MineConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _at_least(self.samples_per_scene, 1, "samples_per_scene")
+        at_least(self.samples_per_scene, 1, "samples_per_scene")
         if not 1 <= self.oversample <= 10:
             raise ValueError(f"oversample={self.oversample} must be 1 to 10")
         if self.samples is not None:
-            _at_least(self.samples, 1, "samples")
+            at_least(self.samples, 1, "samples")
 
 
 @dataclass
@@ -171,7 +171,7 @@ class DemoConfig(GenerateConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _at_least(self.town_scenes, 1, "town_scenes")
+        at_least(self.town_scenes, 1, "town_scenes")
         if self.logs:
             raise ValueError("the demo makes its own logs; use `hardmile generate` for yours")
 
@@ -182,29 +182,5 @@ class ModelJobConfig(JobConfig):
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.model not in ("behavior_flow", MISSING):
-            raise ValueError(f"unknown model {self.model!r}; the only one is behavior_flow")
-
-
-@dataclass
-class EvaluateConfig(ModelJobConfig):
-    weights: str | None = None
-
-
-@dataclass
-class TrainConfig(ModelJobConfig):
-    logs: str | None = None  # type: ignore[assignment]
-    preset: str = "cpu"
-    start: str | None = None
-    steps: int | None = None
-    checkpoint_every_s: float = 30.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _at_least(self.seed, 0, "seed")
-        _at_least(self.checkpoint_every_s, 0, "checkpoint_every_s")
-        if self.steps is not None:
-            _at_least(self.steps, 1, "steps")
-        for key in ("scenes", "split", "maps"):
-            if getattr(self, key) and not self.logs:
-                raise ValueError(f"{key}= needs logs=")
+        if self.model not in ("behavior_flow", "world", MISSING):
+            raise ValueError(f"unknown model {self.model!r}; use behavior_flow or world")

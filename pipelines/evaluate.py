@@ -14,7 +14,8 @@ from hardmile.engine.logs.search import some_of
 from hardmile.engine.scene.constraints import MetaAction
 from hardmile.engine.storage import BadInput, Folder, HardmileError
 
-from .config import EvaluateConfig, TrafficConfig
+from .config import TrafficConfig
+from .evaluate_config import EvaluateConfig
 from .evaluate_tables import tables
 from .models import resident_traffic
 from .progress import Bar, counted, say

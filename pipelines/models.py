@@ -13,7 +13,8 @@ from hardmile.engine.planners import CheckedPlanner, Senses, seed_everything
 from hardmile.engine.scene.protocols import TrafficModel
 from hardmile.engine.storage import Folder, HardmileError
 
-from .config import PlannerConfig, TrafficConfig, TrainConfig
+from .config import PlannerConfig, TrafficConfig
+from .train_config import TrainConfig
 
 PLANNERS = {
     "constant_velocity": "hardmile.engine.planners:ConstantVelocity",

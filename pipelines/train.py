@@ -14,11 +14,11 @@ from hardmile.engine.learning import CHECKPOINT_FILE, WEIGHTS_FILE, Recipe, load
 from hardmile.engine.logs import LogEntry, find_logs
 from hardmile.engine.storage import Folder, HardmileError
 
-from .config import TrainConfig
 from .models import training_recipe
 from .progress import TrainingProgress, counted, say, shown_losses
 from .resuming import claimed_for_training, fingerprints
 from .settings import resolve
+from .train_config import TrainConfig
 
 _FILES = {CHECKPOINT_FILE, HISTORY_FILE, WEIGHTS_FILE, "summary.json"}
 _SKIPS_SHOWN = 5

@@ -51,7 +51,7 @@ def crops_of(clips: Sequence[Tensor], side_px: int, rng: np.random.Generator) ->
 def vae_losses(
     codec: Callable[..., tuple[Tensor, Tensor, Tensor]], videos: Tensor, generator: torch.Generator
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """L1 of the pixels and of their edges, the KL divergence, and each channel's mean and mean square (2, C)."""
+    """L1 of pixels and of edges, the KL divergence, and each channel's mean and mean square (2, C)."""
     clips, _, frames, height, width = videos.shape
     shape = clips, CHANNELS, frames, height // CELL_PX, width // CELL_PX
     again, mean, log_variance = codec(videos, torch.randn(shape, generator=generator, device=videos.device))

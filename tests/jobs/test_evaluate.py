@@ -13,7 +13,7 @@ from hardmile.engine.storage import Folder, HardmileError
 from hardmile.engine.town import make_town_scene
 from hardmile.engine.traffic import RuleTraffic
 from hardmile.pipelines import evaluate as job
-from hardmile.pipelines.config import EvaluateConfig
+from hardmile.pipelines.evaluate_config import EvaluateConfig
 from hardmile.pipelines.settings import resolve
 
 pytestmark = pytest.mark.usefixtures("shared_ray")

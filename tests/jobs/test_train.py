@@ -9,9 +9,9 @@ from learning.toy_recipe import toy_training
 from hardmile.actors.embedded_ray import embedded_ray
 from hardmile.engine.learning import load_checkpoint, load_weights
 from hardmile.engine.storage import Folder, HardmileError
-from hardmile.pipelines.config import TrainConfig
 from hardmile.pipelines.settings import resolve
 from hardmile.pipelines.train import run_training, train
+from hardmile.pipelines.train_config import TrainConfig
 
 
 @pytest.fixture(scope="module", autouse=True)
