@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 CELL_PX = 8
 CHANNELS = 16
-_MOST_VALUES = {"cpu": 2**22, "cuda": 2**28}  # in one layer's output: the cache's size, and the memory's
+_MOST_VALUES = {"cpu": 2**23, "cuda": 2**28}  # in one layer's output: the cache's size, and the memory's
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,9 @@ class Codec(nn.Module):
             temperal_downsample=[False] * 3,
             scale_factor_temporal=1,
         )
+        for layer in self.vae.modules():
+            if isinstance(layer, nn.Conv3d):  # the layout that both oneDNN and cuDNN compute in
+                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last_3d)
         self.register_buffer("mean", torch.tensor(self.vae.config.latents_mean).view(-1, 1, 1, 1))
         self.register_buffer("deviation", torch.tensor(self.vae.config.latents_std).view(-1, 1, 1, 1))
 

@@ -41,6 +41,7 @@ class WorldRecipe:
         self._optimiser: Optimiser
         model.network.recompute = preset.recompute
         if rank.device.type == "cuda":
+            torch.backends.cudnn.benchmark = True
             for part in (model.codec, *model.network.blocks):
                 part.compile(dynamic=False)
 
