@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from .prompts import HASHED
-
+HASHED = "hashed"  # the text encoder that needs no weights
 IDENTITY_UNTIL = 0.4  # T_id when sampling, before the shift
 
 
@@ -24,3 +23,13 @@ class Conventions:
     cue_cell_px: int = 8
     fresh_cue_noise: bool = False
     stock_schedule: bool = False  # diffusers' default levels, whose last one clean tokens get instead of 0
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """None stands for the weights' own."""
+
+    steps: int | None = None
+    guidance: float | None = None
+    identity_until: float = IDENTITY_UNTIL
+    guidance_every: int = 1  # steps; between them, the last difference that the text made is used again

@@ -17,22 +17,12 @@ from hardmile.engine.storage import Folder, HardmileError
 from .codec import Codec, CodecShape, as_pictures
 from .conditioning import TOKEN_PX, Encoded, anchored, encode_controls, injected
 from .controls import Controls
-from .conventions import IDENTITY_UNTIL, Conventions
+from .conventions import Conventions, Sampling
 from .network import LEVELS, Architecture, WorldTransformer
 from .prompts import Prompts
 
 BUNDLED_WEIGHTS = Path(__file__).with_name("tiny.safetensors")
 _KIND, _VERSION = "world", 1
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """None stands for the weights' own."""
-
-    steps: int | None = None
-    guidance: float | None = None
-    identity_until: float = IDENTITY_UNTIL
-    guidance_every: int = 1  # steps; between them, the last difference that the text made is used again
 
 
 @dataclass(eq=False)

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from hardmile.engine.storage import HardmileError
 
-HASHED = "hashed"
+from .conventions import HASHED
+
 _HASHED_WORDS = 8
 _UMT5_TOKENS = 512
 
