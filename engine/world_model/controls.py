@@ -47,7 +47,9 @@ class Controls:
     global_action: bool = True
 
 
-def draw_layout(stage: LayoutSceneRenderer, script: Script, with_map: bool = True) -> Layout:
+def draw_layout(
+    stage: LayoutSceneRenderer, script: Script, with_map: bool = True, colours: np.ndarray | None = None
+) -> Layout:
     """Through the script's own ego path, so a changed action is projected anew."""
     views, _, height, width = script.shape
     pictures = np.empty((*script.shape, 3), np.uint8)
@@ -62,7 +64,7 @@ def draw_layout(stage: LayoutSceneRenderer, script: Script, with_map: bool = Tru
         for view, lens in enumerate(lenses):
             paints, depths, instances = lens.cast(layers if with_map else (), matrix, solids)
             image = Image.fromarray(paints)
-            image.putpalette(_COLOURS[with_map].tobytes())
+            image.putpalette((_COLOURS[with_map] if colours is None else colours).tobytes())
             pictures[view, frame] = np.asarray(image.convert("RGB").reduce(_SAMPLES))
             agents[view, frame] = instances[::_SAMPLES, ::_SAMPLES].astype(np.int16) - 1
             depth_cm[view, frame] = depths[::_SAMPLES, ::_SAMPLES]

@@ -22,7 +22,7 @@ from .network import LEVELS, Architecture, WorldTransformer
 from .prompts import Prompts
 
 BUNDLED_WEIGHTS = Path(__file__).with_name("tiny.safetensors")
-_KIND, _VERSION = "world", 1
+KIND, VERSION = "world", 1
 
 
 @dataclass(eq=False)
@@ -41,7 +41,7 @@ class WorldModel:
         cls, location: str | Path | Folder = BUNDLED_WEIGHTS, device: str | torch.device = "cpu"
     ) -> Self:
         """From a weights file, or a training run's folder."""
-        weights = load_weights(location, _KIND, _VERSION)
+        weights = load_weights(location, KIND, VERSION)
         notes = dict(weights.notes)
         try:
             with torch.device(device):
@@ -61,7 +61,7 @@ class WorldModel:
         }
         notes = self.notes | {key: asdict(each) for key, each in shapes.items()}  # type: ignore[call-overload]
         halves = {key: tensor.half() for key, tensor in self.parts.state_dict().items()}
-        save_weights(folder, name, halves, _KIND, _VERSION, notes)
+        save_weights(folder, name, halves, KIND, VERSION, notes)
 
     @property
     def parts(self) -> nn.Module:

@@ -14,9 +14,9 @@ from hardmile.engine.scene.tracks import Tracks
 
 _NEAR_M = 0.2
 _CORNERS = np.array(list(product((-0.5, 0.5), (-0.5, 0.5), (0.0, 1.0))))
-_EDGES = np.array([(a, b) for a, b in combinations(_CORNERS, 2) if np.count_nonzero(a != b) == 1])
+BOX_EDGES = np.array([(a, b) for a, b in combinations(_CORNERS, 2) if np.count_nonzero(a != b) == 1])
 # Points along the edges, so that a box that reaches behind the camera still has an outline.
-_OUTLINE = np.linspace(_EDGES[:, 0], _EDGES[:, 1], 9).reshape(-1, 3)
+_OUTLINE = np.linspace(BOX_EDGES[:, 0], BOX_EDGES[:, 1], 9).reshape(-1, 3)
 
 
 @dataclass(frozen=True, eq=False)
