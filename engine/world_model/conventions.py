@@ -18,8 +18,11 @@ class Conventions:
     prompt: str = "A driving scene, filmed from a car."
     negative_prompt: str = ""
     text_encoder: str = HASHED
-    # CompoSIA's release differs in these.
-    layout: str = "map"  # or "wireframe"
+    # CompoSIA's release and Cosmos differ in these.
+    layout: str = "map"  # or "wireframe", or "scenario" for Cosmos' world-scenario map
+    front_only: bool = False  # it makes one view, which must look ahead
+    inpaints: bool = True  # it takes reference images, and holes in the first frame
+    textured_cue: bool = False  # references lie on a texture instead of grey
     cue_cell_px: int = 8
     fresh_cue_noise: bool = False
     stock_schedule: bool = False  # diffusers' default levels, whose last one clean tokens get instead of 0
@@ -32,4 +35,4 @@ class Sampling:
     steps: int | None = None
     guidance: float | None = None
     identity_until: float = IDENTITY_UNTIL
-    guidance_every: int = 1  # steps; between them, the last difference that the text made is used again
+    caching: bool = False  # about halves the network's passes, and changes the video a little

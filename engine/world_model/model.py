@@ -106,11 +106,17 @@ class WorldModel:
                     noise = torch.randn(noise.shape, generator=generator).to(self.device)
                 latents = injected(latents, encoded, noise, level, True)
             latents, times = anchored(latents, encoded), torch.stack([level, clean_level])[None]
-            velocity = self.network(latents, times, given)
-            if guidance != 1:
-                if step % sampling.guidance_every == 0:
-                    told = velocity - self.network(latents, times, untold)
-                velocity = velocity + (guidance - 1) * told
+            pace = 2 if sampling.caching and step >= max(_UNCACHED_SHARE * steps, 2) else 1
+            if step % pace:
+                (before, earlier), (last, velocity) = known
+                velocity = velocity + (velocity - earlier) * (level - last) / (last - before)
+            else:
+                velocity = self.network(latents, times, given)
+                if guidance != 1:
+                    if step % pace**2 == 0:
+                        told = velocity - self.network(latents, times, untold)
+                    velocity = velocity + (guidance - 1) * told
+                known.append((level, velocity))
             latents = scheduler.step(velocity, time, latents).prev_sample
         return anchored(latents, encoded)
 
