@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import diffusers
 import numpy as np
 import torch
 from diffusers import FlowMatchEulerDiscreteScheduler, WanPipeline, WanTransformer3DModel
@@ -56,7 +57,7 @@ def stock(preset: Preset, shape: tuple[int, int, int], steps: int) -> float:
             negative_prompt_embeds=-text,
             height=height,
             width=width,
-            num_frames=frames,
+            num_frames=frames - 1,  # at a stride of 1 it adds one
             num_inference_steps=count,
             output_type="latent",
         ).frames
@@ -114,6 +115,7 @@ def main() -> None:
     parser.add_argument("--shapes", nargs="+", default=["33x256x512", "33x480x960"], metavar="FxHxW")
     given, preset = parser.parse_args(), PRESETS["wan-1.3b"]
     torch.set_grad_enabled(False)
+    diffusers.logging.set_verbosity_error()
     print(torch.cuda.get_device_name(), "torch", torch.__version__)
     for text in given.shapes:
         shape = tuple(map(int, text.split("x")))

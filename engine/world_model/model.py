@@ -1,7 +1,9 @@
 """The world model: its weights file, and sampling."""
 
 import hashlib
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +12,7 @@ import numpy as np
 import torch
 from diffusers.schedulers.scheduling_flow_match_euler_discrete import FlowMatchEulerDiscreteScheduler
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from hardmile.engine.learning import Rank, load_weights, save_weights
 from hardmile.engine.storage import Folder, HardmileError
@@ -23,6 +26,15 @@ from .prompts import Prompts
 
 BUNDLED_WEIGHTS = Path(__file__).with_name("tiny.safetensors")
 KIND, VERSION = "world", 1
+
+_OWN = Sampling()
+_UNCACHED_SHARE = 0.2  # the first steps, which decide where things are
+_ATTENTION = [
+    SDPBackend.CUDNN_ATTENTION,
+    SDPBackend.FLASH_ATTENTION,
+    SDPBackend.EFFICIENT_ATTENTION,
+    SDPBackend.MATH,
+]
 
 
 @dataclass(eq=False)
@@ -71,10 +83,25 @@ class WorldModel:
     def device(self) -> torch.device:
         return self.codec.mean.device
 
+    def accelerated(self) -> Self:
+        """For sampling on one GPU: halves the matrices, and compiles the blocks at each new shape."""
+        for layer in self.network.blocks.modules():
+            if isinstance(layer, nn.Linear):
+                layer.to(torch.bfloat16)
+        for block in self.network.blocks:
+            block.compile(dynamic=False)
+        return self
+
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        """Its precision, and the fastest attention that the device has."""
+        with Rank(device=self.device).autocast(), sdpa_kernel(_ATTENTION, set_priority=True):
+            yield
+
     @torch.no_grad()
-    def generate(self, controls: Controls, key: object = 0, sampling: Sampling = Sampling()) -> np.ndarray:
+    def generate(self, controls: Controls, key: object = 0, sampling: Sampling = _OWN) -> np.ndarray:
         """(V, F, H, W, 3) uint8. The same `key` gives the same noise, on any device."""
-        with Rank(device=self.device).autocast():
+        with self.computing():
             latents = self.denoise(self.encode(controls), key, sampling)
             if not latents.isfinite().all():
                 raise HardmileError("the world model's output is not finite; its weights are unusable")
@@ -100,6 +127,7 @@ class WorldModel:
         clean_level = scheduler.sigmas[-2 if own.stock_schedule else -1]
         generator = seeded(key)
         latents = noise = torch.randn(encoded.cue.shape, generator=generator).to(self.device)
+        known: deque[tuple[Tensor, Tensor]] = deque(maxlen=2)  # the last levels and velocities computed
         for step, (time, level) in enumerate(zip(scheduler.timesteps, scheduler.sigmas, strict=False)):
             if unshifted[step] > sampling.identity_until:
                 if own.fresh_cue_noise:

@@ -3,6 +3,7 @@
 Tokens are (B, V, F, S, dim): clips, views, frames, and the patches of one picture by rows.
 """
 
+import warnings
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,6 +20,9 @@ LEVELS = 1000  # Wan's time runs to this, which is pure noise
 PATCH = 2  # latent cells along a token's side
 _ACTION_WIDTH = 256
 _RAY_WIDTH = 16
+
+# Wan's query and key norms keep float32 weights under autocast, which is as intended.
+warnings.filterwarnings("ignore", "Mismatch dtype between input and weight")
 
 
 @dataclass(frozen=True)
