@@ -18,6 +18,7 @@ class CodecShape:
     width: int = 96
     multipliers: tuple[int, ...] = (1, 2, 4, 4)
     blocks: int = 2
+    looks_back: bool = True  # to earlier frames; without, it is Wan's picture VAE, at a third of the cost
 
 
 class Codec(nn.Module):
@@ -39,6 +40,10 @@ class Codec(nn.Module):
             temperal_downsample=[False] * 3,
             scale_factor_temporal=1,
         )
+        for name, layer in list(self.vae.named_modules()):
+            if isinstance(layer, WanCausalConv3d) and layer.kernel_size[0] > 1 and not shape.looks_back:
+                flat = WanCausalConv3d(layer.in_channels, layer.out_channels, (1, 3, 3), padding=(0, 1, 1))
+                self.vae.set_submodule(name, flat)
         for layer in self.vae.modules():
             if isinstance(layer, nn.Conv3d):  # the layout that both oneDNN and cuDNN compute in
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last_3d)

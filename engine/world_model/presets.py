@@ -55,11 +55,11 @@ WAN = Preset(
 
 TINY = Preset(
     Architecture(heads=4, head_width=48, layers=8, ffn_width=576, text_width=32, time_width=64),
-    CodecShape(16, (1, 2, 3, 3), 1),
+    CodecShape(16, (1, 2, 4, 4), 1, looks_back=False),
     Conventions(
         96, 192, frames=9, frame_steps=5, steps=10, shift=2.0, guidance=1.0, prompt="The town by day."
     ),
-    vae=Stage(4_000, (Bucket(Shape(6, 11, 96, 192), batch=32, uses=256),), 3e-3, 3e-3, 50, True),
+    vae=Stage(4_000, (Bucket(Shape(6, 1, 96, 192), batch=128, uses=256),), 3e-3, 3e-3, 50, True),
     flow=Stage(
         9_000,
         (
