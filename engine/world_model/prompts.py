@@ -11,6 +11,9 @@ from torch import Tensor
 from hardmile.engine.storage import HardmileError
 
 from .conventions import HASHED
+from .pretrained import refuse_keys
+
+UMT5_FILES = ("tokenizer/*", "text_encoder/*.json", "text_encoder/*.safetensors")
 
 _HASHED_WORDS = 8
 _UMT5_TOKENS = 512
@@ -43,11 +46,14 @@ class Prompts:
 
         try:
             tokenizer: Any = AutoTokenizer.from_pretrained(self.source, subfolder="tokenizer")
-            encoder = UMT5EncoderModel.from_pretrained(self.source, subfolder="text_encoder", dtype="auto")
+            encoder, report = UMT5EncoderModel.from_pretrained(
+                self.source, subfolder="text_encoder", dtype="auto", output_loading_info=True
+            )
         except (OSError, ValueError) as error:
             raise HardmileError(
                 f"Wan's text encoder cannot be loaded from {self.source} ({error})"
             ) from error
+        refuse_keys(f"{self.source}/text_encoder", {"missing": report["missing_keys"]})
         tokens = tokenizer(
             prompts, padding=True, max_length=_UMT5_TOKENS, truncation=True, return_tensors="pt"
         )
