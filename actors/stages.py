@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import ClassVar, Generic, TypeVar
 
-from hardmile.engine.editing.bounds import Bounds
+from hardmile.engine.editing.bounds import AnyBounds
 from hardmile.engine.editing.framing import render_variants
 from hardmile.engine.editing.mining import mine, probe
 from hardmile.engine.editing.proposals import Editor
@@ -79,13 +79,13 @@ class Simulate(Stage):
     editor: Editor
     oversample: float
     seed: int
-    splats: bool = False  # whether scenes with pictures will be rendered from those
+    bounds: Callable[[Scene], AnyBounds | None] | None = None  # for scenes that get lifelike frames
     unedited_share: float = 0.0
 
     def work(self, unit: Unit, scene: Scene) -> int:
         traffic = self.traffic.model
-        if self.splats and scene.pictured:
-            bounds, share = Bounds(scene), self.unedited_share
+        if self.bounds and (bounds := self.bounds(scene)):
+            share = self.unedited_share
             vary(unit, scene, self.editor, traffic, self.oversample * (1 - share), self.seed, bounds)
             add_unedited(unit, scene, bounds, traffic, share, self.seed)
         else:

@@ -6,7 +6,15 @@ from typing import Any
 
 MISSING: Any = "???"  # OmegaConf's mark for a value that the user must give
 LEAST_SPLAT_WIDTH = 64
-_RENDERERS = ("auto", "splat", "layout", "none")
+WORLD_RENDERERS = ("world", "cosmos")
+_SPLAT_RENDERERS = ("auto", "splat")
+_RENDERERS = (*_SPLAT_RENDERERS, *WORLD_RENDERERS, "layout", "none")
+_USED_BY = {
+    **dict.fromkeys(("reconstructions", "assets"), _SPLAT_RENDERERS[::-1]),
+    "gpus": ("splat", "auto", *WORLD_RENDERERS),
+    **dict.fromkeys(("weights", "gangs", "steps", "guidance", "prompt", "deadline_s"), WORLD_RENDERERS),
+    "ranks": ("world",),
+}
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -67,13 +75,30 @@ class RendererConfig:
     reconstructions: str | None = None
     assets: str | None = None
     gpus: float = 0.0
+    weights: str | None = None
+    ranks: int = 1
+    gangs: int | None = None
+    steps: int | None = None
+    guidance: float | None = None
+    prompt: str | None = None
+    deadline_s: float = 3600.0
 
     def __post_init__(self) -> None:
         if self.name not in _RENDERERS:
             raise ValueError(f"unknown renderer {self.name!r}; use one of {', '.join(_RENDERERS)}")
-        for key in ("reconstructions", "assets", "gpus"):
-            if getattr(self, key) and self.name in ("layout", "none"):
-                raise ValueError(f"renderer={self.name} has no use for renderer.{key}; pass renderer=splat")
+        for key, users in _USED_BY.items():
+            if getattr(self, key) != getattr(RendererConfig, key) and self.name not in users:
+                raise ValueError(
+                    f"renderer={self.name} has no use for renderer.{key}; pass renderer={users[0]}"
+                )
+        for key, least in {"ranks": 1, "gangs": 1, "steps": 1, "guidance": 0, "deadline_s": 1}.items():
+            if getattr(self, key) is not None:
+                at_least(getattr(self, key), least, f"renderer.{key}")
+        if self.name in WORLD_RENDERERS and (self.gpus > 1 or (self.ranks > 1 and self.gpus % 1)):
+            raise ValueError(
+                f"renderer.gpus={self.gpus:g} is for each rank, and must be 1, or less for a gang of one; "
+                "renderer.ranks and renderer.gangs use more GPUs"
+            )
         at_least(self.passes, 1, "renderer.passes")
         at_least(self.gpus, 0, "renderer.gpus")
         if not 0 <= self.min_coverage <= 1:

@@ -25,14 +25,17 @@ def generation_job(config: GenerateConfig) -> Job:
     declared = Senses.of(planner_class(config.planner.name))
     templates = read_edit_file(config.edits) if config.edits else None
     traffic, traffic_weights = resident_traffic(config.traffic)
-    mining, rendering = mining_stage(config), plan_rendering(config, declared)
+    mining, rendering = (
+        mining_stage(config),
+        plan_rendering(config, declared, bool(templates and templates.has_images)),
+    )
     share = config.renderer.unedited_share
     simulate = Simulate(
         traffic,
         templates or BuiltInEditor(),
         config.oversample,
         config.seed,
-        bool(rendering.splats),
+        rendering.bounds,
         share,
         resources=Resources(gpus=config.traffic.gpus),
     )
@@ -40,8 +43,8 @@ def generation_job(config: GenerateConfig) -> Job:
         Probe(mining.planner, mining.batch_size, config.seed, resources=mining.resources),
         Select(share),
     ]
-    # A planner without sensors is probed first, so that only the chosen variants get layout frames.
-    finishing = [*rendering.layouts, *choosing] if declared.sensors else [*choosing, *rendering.layouts]
+    # A planner without sensors is probed first, so that only the chosen variants get frames.
+    finishing = [*rendering.frames, *choosing] if declared.sensors else [*choosing, *rendering.frames]
     identity = {
         **mining_identity(config),
         "oversample": config.oversample,
@@ -59,4 +62,5 @@ def generation_job(config: GenerateConfig) -> Job:
         config.samples_per_scene,
         config.traffic.name,
         rendering.most_per_unit,
+        rendering.served,
     )

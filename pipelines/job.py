@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hardmile.actors.embedded_ray import embedded_ray
+from hardmile.actors.serving import ServedModel
 from hardmile.actors.stages import Stage
 from hardmile.actors.worker import Faulted
 from hardmile.engine.editing.rows import earlier_outlines
@@ -21,7 +22,7 @@ from .progress import Progress, counted, say
 from .quotas import MOST_PER_UNIT, next_quotas
 from .report import write_report
 from .resuming import claimed, mended_scenes
-from .streaming import stream
+from .streaming import gpus_needed, stream
 from .summary import conclude, summarise, summarise_quality
 
 _ROUND_FILE = "round.json"
@@ -38,6 +39,7 @@ class Job:
     samples_per_scene: int = 0
     traffic: str = ""
     most_per_unit: int = MOST_PER_UNIT
+    served: ServedModel | None = None  # which the stages call; it stays loaded through every round
 
     def run(self) -> dict[str, Any]:
         """Returns the summary. Raises HardmileError if the job was not done."""
@@ -58,10 +60,15 @@ class Job:
             mended = mended_scenes(run, logs.entries, records)
             say(f"Found {counted(len(entries), 'scene')}" + (f"; resuming {run.root}" if records else ""))
             faults: list[Faulted] = []
+            held: Mapping[str, float] = {}
             with ExitStack() as stack:
                 while not faults and (units := self._next_round(run, entries, records, mended)):
                     stack.enter_context(embedded_ray())
-                    faults = self._run_round(run, units, records)
+                    if self.served and not held:
+                        say("Loading the world model.")
+                        clients = min(config.cluster.workers or len(entries), len(entries))
+                        held = stack.enter_context(self.served.serving(clients, gpus_needed(self.stages)))
+                    faults = self._run_round(run, units, records, held)
                     records, mended = run.committed(), mended - {unit.record.scene for unit in units}
             if not faults:
                 run.pending.remove(_ROUND_FILE)
@@ -112,14 +119,14 @@ class Job:
         ]
 
     def _run_round(
-        self, run: RunFolder, units: Sequence[Unit], records: Sequence[UnitRecord]
+        self, run: RunFolder, units: Sequence[Unit], records: Sequence[UnitRecord], held: Mapping[str, float]
     ) -> list[Faulted]:
         faults: list[Faulted] = []
         with (
             ShardWriter(run) as writer,
             Progress(self.name, len(units), records) as progress,
         ):
-            for outcome in stream(units, self.stages, run, self.traffic, self.config.cluster.workers):
+            for outcome in stream(units, self.stages, run, self.traffic, self.config.cluster.workers, held):
                 if not isinstance(outcome, Faulted):
                     writer.add(outcome.pending_name, outcome.size)
                     progress.advance(outcome.record)

@@ -2,22 +2,27 @@
 
 import hashlib
 import importlib.util
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from hardmile.actors.serving import ServedModel
 from hardmile.actors.splat_stages import Reconstruct, RenderSplats, RequirePictures
 from hardmile.actors.stages import Render, Resident, Resources, Stage
+from hardmile.actors.world_stages import CheckWorld, RenderWorld
+from hardmile.engine.editing.bounds import AnyBounds, Bounds, CameraBounds
 from hardmile.engine.planners import Senses
 from hardmile.engine.rendering import LayoutRenderer
+from hardmile.engine.scene.scene import Scene
 from hardmile.engine.shards import QUALITY, RECONSTRUCTIONS, read_rows
 from hardmile.engine.storage import Folder, HardmileError
 
-from .config import LEAST_SPLAT_WIDTH, GenerateConfig
+from .config import LEAST_SPLAT_WIDTH, WORLD_RENDERERS, GenerateConfig
 from .progress import say
 from .quotas import MOST_PER_UNIT
 from .resuming import stored_manifest
+from .world_renderer import served_renderer
 
 if TYPE_CHECKING:
     from hardmile.engine.splatting import SplatRenderer
@@ -31,12 +36,18 @@ class Rendering:
     identity: Mapping[str, Any]
     checks: list[Stage] = field(default_factory=list)  # before mining
     splats: list[Stage] = field(default_factory=list)  # before probing, as coverage refuses some variants
-    layouts: list[Stage] = field(default_factory=list)
+    frames: list[Stage] = field(default_factory=list)  # as late as the planner allows
     most_per_unit: int = MOST_PER_UNIT
+    bounds: Callable[[Scene], AnyBounds | None] | None = None
+    served: ServedModel | None = None
 
 
-def plan_rendering(config: GenerateConfig, planner: Senses) -> Rendering:
+def plan_rendering(config: GenerateConfig, planner: Senses, reference_images: bool = False) -> Rendering:
     own, name = config.renderer, _renderer_name(config, planner)
+    if reference_images and name != "world":
+        raise HardmileError(
+            f"{config.edits} gives an agent an `image`, which renderer={name} cannot show; use renderer=world"
+        )
     if name == "none":
         return Rendering({"name": "none"})
     frames = max(own.frames, planner.sensor_frames)
@@ -44,7 +55,22 @@ def plan_rendering(config: GenerateConfig, planner: Senses) -> Rendering:
     build = partial(LayoutRenderer, own.width)
     build()  # a wrong setting shows here, before any work
     if name == "layout":
-        return Rendering(identity, layouts=[Render(Resident(build), name, frames)])
+        return Rendering(identity, frames=[Render(Resident(build), name, frames)])
+
+    # Photographs take far more of a worker's memory than schematic frames.
+    most_per_unit = max(int(MOST_PER_UNIT / frames / max(own.width / _PLAIN_WIDTH, 1) ** 2), 2)
+    if name in WORLD_RENDERERS:
+        renderer, served, weights = served_renderer(config, planner)
+        identity |= {key: getattr(own, key) for key in ("unedited_share", "steps", "guidance", "prompt")}
+        town_only, resources = name == "world" and not own.weights, Resources(gpus=config.planner.gpus)
+        return Rendering(
+            identity | {"weights": weights.split()[-1]},
+            [CheckWorld(renderer, planner.sensors, town_only, resources=resources)],
+            frames=[RenderWorld(renderer, name, weights, frames, bool(planner.sensors))],
+            most_per_unit=most_per_unit,
+            bounds=lambda scene: CameraBounds(renderer.cameras(scene)),
+            served=served,
+        )
 
     identity |= {key: getattr(own, key) for key in ("passes", "min_coverage", "unedited_share")}
     more: dict[str, Any] = {"width": own.width}
@@ -57,19 +83,19 @@ def plan_rendering(config: GenerateConfig, planner: Senses) -> Rendering:
         more["lenders"] = tuple(run / RECONSTRUCTIONS / name for name in names)
         identity["assets"] = _digest(made_with, names)
     settings = {"width": max(own.width, LEAST_SPLAT_WIDTH), "passes": own.passes, "seed": config.seed}
-    renderer, needs = resident_splats(config.out, settings, own.gpus, **more), Resources(gpus=own.gpus)
+    splats, needs = resident_splats(config.out, settings, own.gpus, **more), Resources(gpus=own.gpus)
     # A planner with sensors never meets schematic frames unasked.
     required = name == "splat" or bool(planner.sensors)
     return Rendering(
         identity,
         [RequirePictures(resources=Resources(gpus=config.planner.gpus))] if required else [],
         [
-            Reconstruct(renderer, resources=needs),
-            RenderSplats(renderer, frames, own.min_coverage, bool(planner.sensors), resources=needs),
+            Reconstruct(splats, resources=needs),
+            RenderSplats(splats, frames, own.min_coverage, bool(planner.sensors), resources=needs),
         ],
         [] if required else [Render(Resident(build), "layout", frames, skips_pictured=True)],
-        # Photographs take far more of a worker's memory than schematic frames.
-        max(int(MOST_PER_UNIT / frames / max(own.width / _PLAIN_WIDTH, 1) ** 2), 2),
+        most_per_unit,
+        lambda scene: Bounds(scene) if scene.pictured else None,
     )
 
 

@@ -1,12 +1,16 @@
-"""What a scene's pictures allow of an edit, as far as is known before anything is reconstructed."""
+"""What a scene's pictures allow of an edit, as far as is known before anything is rendered."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from hardmile.engine.scene.geometry import rear_axle_from_center
 from hardmile.engine.scene.road_map import Light
 from hardmile.engine.scene.scene import Scene
-from hardmile.engine.scene.snapshot import Snapshot
+from hardmile.engine.scene.sensors import Camera
+from hardmile.engine.scene.snapshot import NOW, Snapshot
 from hardmile.engine.scene.visibility import in_view
+from hardmile.engine.world_model.script import Script, at_steps
 
 from .unit import Refusal, Variant
 from .windows import Window
@@ -16,6 +20,8 @@ _LIGHT_AHEAD_M = 60.0
 
 
 class Bounds:
+    """Those of a reconstruction."""
+
     def __init__(self, scene: Scene) -> None:
         assert scene.sensors is not None
         self._scene, steps = scene, [file.step for file in scene.sensors.files]
@@ -38,14 +44,7 @@ class Bounds:
             return Refusal("out_of_bounds", f"the ego is {apart_m:.1f} m from where the pictures were taken")
         if lane := self._changing_light_ahead(variant.snapshot):
             return Refusal("light_not_shown", f"the light of lane {lane} changes during the log")
-        rollout, window = variant.rollout, variant.seed.window
-        for agent in variant.edit.swapped:
-            present = variant.present_step - window.first_step
-            if agent not in rollout.ids or not in_view(
-                rollout, window.ego, rollout.ids.index(agent), present
-            ):
-                return Refusal("cause_not_visible", f"{agent}, whose look is swapped, is not in view")
-        return None
+        return _unseen_swap(variant)
 
     def _changing_light_ahead(self, snapshot: Snapshot) -> str | None:
         """A reconstruction has one look for each light, which could then contradict the label."""
@@ -56,3 +55,33 @@ class Bounds:
             if name in self._changing and start[0] > 0 and np.hypot(*start[:2]) < _LIGHT_AHEAD_M:
                 return name
         return None
+
+
+class CameraBounds:
+    """Those of a world model, which can film from anywhere, but only with those cameras."""
+
+    def __init__(self, cameras: Sequence[Camera]) -> None:
+        self._cameras = tuple(cameras)
+
+    def holds(self, window: Window) -> bool:
+        return True
+
+    def refusal(self, variant: Variant) -> Refusal | None:
+        agents, lights = at_steps(variant.snapshot.agents, variant.snapshot.lights, np.array([NOW]))
+        for index in np.flatnonzero(np.isin(agents.ids, variant.edit.named) & agents.valid[:, 0]):
+            scripts = (Script((camera,), np.zeros((1, 3)), agents, lights) for camera in self._cameras)
+            if not any(script.rectangles(index).any() for script in scripts):
+                return Refusal("cause_not_visible", f"{agents.ids[index]} is before none of the cameras")
+        return _unseen_swap(variant)
+
+
+AnyBounds = Bounds | CameraBounds
+
+
+def _unseen_swap(variant: Variant) -> Refusal | None:
+    rollout, window = variant.rollout, variant.seed.window
+    present = variant.present_step - window.first_step
+    for agent in variant.edit.swapped:
+        if agent not in rollout.ids or not in_view(rollout, window.ego, rollout.ids.index(agent), present):
+            return Refusal("cause_not_visible", f"{agent}, whose look is swapped, is not in view")
+    return None

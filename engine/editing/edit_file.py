@@ -16,6 +16,7 @@ from hardmile.engine.scene.tracks import TYPICAL_SIZE_M, Category
 from hardmile.engine.storage import BadInput
 
 from .diagnosis import Failure
+from .references import Reference, read_reference
 from .surroundings import FIRST_FRAME_S, ROLES
 from .templates import ConstraintTemplate, EditTemplate, Range, SpawnTemplate, TemplateEditor
 
@@ -23,7 +24,7 @@ Choice = TypeVar("Choice", bound=Enum)
 
 _MOST_BYTES = 1_000_000
 _LATEST_S = 30.0
-_SPAWN_KEYS = ("category", "ahead_m", "left_m", "heading_deg", "speed_mps", "size_m")
+_SPAWN_KEYS = ("category", "ahead_m", "left_m", "heading_deg", "speed_mps", "size_m", "image")
 _CONSTRAINT_KEYS = ("agent", "lifecycle", "action", "speed", "other", "start_s", "end_s", "acceleration_mps2")
 
 
@@ -42,7 +43,7 @@ def read_edit_file(path: str) -> TemplateEditor:
         if root is None:
             raise BadInput(file, "is empty; it needs `edits:` and a list of edits")
         edits = _Fields(root, ["edits"]).items("edits")
-        return TemplateEditor(tuple(_edit(node) for node in edits))
+        return TemplateEditor(tuple(_edit(node, file.parent) for node in edits))
     except OSError as error:
         raise BadInput(file, error.strerror or str(error)) from error
     except (yaml.YAMLError, RecursionError) as error:
@@ -51,7 +52,7 @@ def read_edit_file(path: str) -> TemplateEditor:
         raise BadInput(file, str(error)) from error
 
 
-def _edit(node: yaml.Node) -> EditTemplate:
+def _edit(node: yaml.Node, folder: Path) -> EditTemplate:
     fields = _Fields(node, ["name", "constraints", "swap", "failures", "scene", "ego", "time_s"])
     step = None
     if "time_s" in fields:
@@ -62,26 +63,52 @@ def _edit(node: yaml.Node) -> EditTemplate:
     failures = set(Failure) - ({Failure.NONE} if step is None else set())
     if "failures" in fields:
         failures = {_choice(item, Failure) for item in fields.items("failures")}
-    swapped = tuple(_agent(_text(item)) for item in fields.items("swap")) if "swap" in fields else ()
+    swaps = [_swap(item) for item in fields.items("swap")] if "swap" in fields else []
+    swapped = tuple(agent for agent, _ in swaps)
     if "ego" in swapped:
         raise _Mistake(fields.node("swap"), "the ego is not in its own pictures, so it has no look to swap")
     nodes = fields.items("constraints") if "constraints" in fields or not swapped else []
-    constraints = tuple(map(_constraint, nodes))
+    motions = [_Fields(item, _CONSTRAINT_KEYS + _SPAWN_KEYS) for item in nodes]
+    constraints = tuple(map(_constraint, motions))
     entering: list[str] = []
     for item, constraint in zip(nodes, constraints, strict=True):
         if constraint.spawn and constraint.agent in (*ROLES, *entering):
             raise _Mistake(item, f"an entering agent needs a new name, and {constraint.agent!r} is taken")
         entering += [constraint.agent] if constraint.spawn else []
     scene, ego = (fields.text(key) if key in fields else None for key in ("scene", "ego"))
-    return EditTemplate(fields.text("name"), constraints, tuple(sorted(failures)), scene, ego, step, swapped)
+    images = [(_agent(each.text("agent")), each.nodes.get("image")) for each in motions] + swaps
+    references = _references(images, folder)
+    kinds = tuple(sorted(failures))
+    return EditTemplate(fields.text("name"), constraints, kinds, scene, ego, step, swapped, references)
 
 
-def _constraint(node: yaml.Node) -> ConstraintTemplate:
-    fields = _Fields(node, _CONSTRAINT_KEYS + _SPAWN_KEYS)
+def _swap(node: yaml.Node) -> tuple[str, yaml.Node | None]:
+    """An agent, or one with its image."""
+    if not isinstance(node, yaml.MappingNode):
+        return _agent(_text(node)), None
+    fields = _Fields(node, ["agent", "image"])
+    return _agent(fields.text("agent")), fields.nodes.get("image")
+
+
+def _references(
+    images: Iterable[tuple[str, yaml.Node | None]], folder: Path
+) -> tuple[tuple[str, Reference], ...]:
+    found: dict[str, Reference] = {}
+    for agent, node in ((agent, node) for agent, node in images if node):
+        if agent in found:
+            raise _Mistake(node, f"{agent} has an image already, and takes only one")
+        try:
+            found[agent] = read_reference(folder / Path(_text(node)).expanduser())
+        except BadInput as error:
+            raise _Mistake(node, f"image {error}") from error
+    return tuple(found.items())
+
+
+def _constraint(fields: "_Fields") -> ConstraintTemplate:
     lifecycle = fields.choice("lifecycle", Lifecycle)
     action, speed = fields.choice("action", MetaAction), fields.choice("speed", SpeedIntent)
     if lifecycle is None and action is None and speed is None:
-        raise _Mistake(node, "a constraint needs `lifecycle`, `action` or `speed`")
+        raise _Mistake(fields.mapping, "a constraint needs `lifecycle`, `action` or `speed`")
     orders = speed in (SpeedIntent.YIELD_TO, SpeedIntent.GO_BEFORE)
     rated = (speed is not None and not orders) or action is MetaAction.STATIONARY
     fields.only_if(orders, ["other"], "speed: yield_to or go_before")

@@ -1,6 +1,5 @@
 """The sensor frames of a variant or a control, from any renderer."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +11,10 @@ from hardmile.engine.scene.road_map import Lights
 from hardmile.engine.scene.scene import Scene
 from hardmile.engine.scene.sensors import SensorFrames
 from hardmile.engine.scene.snapshot import NOW
+from hardmile.engine.storage import BadInput
+from hardmile.engine.world_model.renderer import WorldSceneRenderer
 
+from .takes import take_of
 from .unit import Control, Refusal, Unit, Variant
 
 
@@ -22,14 +24,19 @@ def render_variants(
     """`frames` are at 2 Hz, and end at the present. Drops the variants whose splats fall short."""
     kept = []
     for variant in unit.variants:
-        rendered = _frames_of(variant, scene, renderer, frames, _new_looks(variant, scene))
-        if rendered.coverage.size and (refusal := _unfit(variant, rendered, min_coverage)):
+        try:
+            variant.frames, variant.renderer = _frames_of(variant, scene, renderer, frames), name
+            refusal = _unfit(variant, variant.frames, min_coverage) if variant.frames.coverage.size else None
+            if not refusal and (control := variant.control) and not control.frames.cameras:
+                control.frames = _frames_of(control, scene, renderer, frames)
+        except BadInput as error:
+            if error.reason != "guardrail":  # which refuses one video, and says nothing of the log
+                raise
+            refusal = Refusal(error.reason, error.cause)
+        if refusal:
             unit.reject("render", refusal.reason, refusal.cause, variant.seed.window, edit=variant.edit.name)
-            continue
-        variant.frames, variant.renderer = rendered, name
-        if (control := variant.control) and not control.frames.cameras:
-            control.frames = _frames_of(control, scene, renderer, frames, {})
-        kept.append(variant)
+        else:
+            kept.append(variant)
     unit.variants = kept
 
 
@@ -52,9 +59,15 @@ def _new_looks(variant: Variant, scene: Scene) -> dict[str, str]:
 
 
 def _frames_of(
-    subject: Variant | Control, scene: Scene, renderer: SceneRenderer, frames: int, names: Mapping[str, str]
+    subject: Variant | Control, scene: Scene, renderer: SceneRenderer, frames: int
 ) -> SensorFrames:
     offsets = POSE_STRIDE * np.arange(1 - frames, 1)
+    times_s = [round(offset * STEP_S, 3) for offset in offsets.tolist()]
+    if isinstance(renderer, WorldSceneRenderer):
+        take = take_of(subject, scene)
+        key = subject.id if isinstance(subject, Variant) else f"{scene.id} {subject.present_step}"
+        return renderer.film(take, take.agents.steps - 1 + offsets, times_s, key)
+    names = _new_looks(subject, scene) if isinstance(subject, Variant) else {}
     snapshot, steps = subject.snapshot, NOW + offsets
     agents = snapshot.agents
     agents = replace(
@@ -69,5 +82,5 @@ def _frames_of(
         agents.transformed(snapshot.world_from_ego),
         Lights(lights.lanes, lights.states[:, steps]),
         transform(snapshot.world_from_ego, snapshot.ego_history[steps, :3]),
-        [round(offset * STEP_S, 3) for offset in offsets.tolist()],
+        times_s,
     )

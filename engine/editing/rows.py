@@ -12,6 +12,7 @@ import numpy as np
 from hardmile.engine.scene.snapshot import Snapshot
 from hardmile.engine.shards import SAMPLES, EditedScene, Sample, scan
 from hardmile.engine.storage import Folder
+from hardmile.engine.world_model.renderer import Filmed
 
 from .selection import outline
 from .surroundings import FIRST_FRAME_S
@@ -59,7 +60,9 @@ def _constraints_json(edit: Edit) -> str:
 
     motions = [asdict(constraint, dict_factory=plain) for constraint in edit.constraints]
     span = {"start_s": FIRST_FRAME_S, "end_s": OPEN_SPAN_S}
-    return json.dumps(motions + [{"agent": agent, **span, "identity": "swap"} for agent in edit.swapped])
+    looks = {agent: {"identity": "swap"} for agent in edit.swapped}
+    looks |= {agent: {"identity": "image", "image": image.digest} for agent, image in edit.references}
+    return json.dumps(motions + [{"agent": agent, **span, **look} for agent, look in looks.items()])
 
 
 def _sample(unit: Unit, variant: Variant, traffic: str) -> Sample:
@@ -93,6 +96,8 @@ def _sample(unit: Unit, variant: Variant, traffic: str) -> Sample:
         planner_fails_only_by_edit=variant.probe.only_by_edit,
         planner_fails_unedited=variant.probe.fails_unedited,
         renderer=variant.renderer,
+        renderer_weights=variant.renderer_weights,
+        anchor_step=variant.frames.anchor_step if isinstance(variant.frames, Filmed) else -1,
         cameras=variant.frames.cameras,
         lidars=variant.frames.lidars,
         coverage=variant.frames.coverage,

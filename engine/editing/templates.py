@@ -11,6 +11,7 @@ from hardmile.engine.scene.scene import Scene
 from hardmile.engine.scene.tracks import Category
 
 from .diagnosis import Failure
+from .references import Reference
 from .surroundings import FIRST_FRAME_S, ROLES, Surroundings
 from .unit import Edit, Seed
 
@@ -78,6 +79,7 @@ class EditTemplate:
     ego: str | None
     step: int | None
     swapped: tuple[str, ...] = field(default=(), repr=False)
+    references: tuple[tuple[str, Reference], ...] = field(default=(), repr=False)
 
     def applies_to(self, scene: Scene, seed: Seed) -> bool:
         window = seed.window
@@ -91,7 +93,8 @@ class EditTemplate:
                 return f"{self.name}: this window has no `{name}` agent"
             ids[name] = found
         constraints = tuple(constraint.draw(around, ids, rng) for constraint in self.constraints)
-        return Edit(self.name, constraints, tuple(dict.fromkeys(ids[name] for name in self.swapped)))
+        swapped = tuple(dict.fromkeys(ids[name] for name in self.swapped))
+        return Edit(self.name, constraints, swapped, tuple((ids[name], r) for name, r in self.references))
 
 
 @dataclass(frozen=True)
@@ -99,9 +102,14 @@ class TemplateEditor:
     templates: tuple[EditTemplate, ...]
 
     def meaning(self) -> str:
-        """What a run's identity hashes. Swaps come last, so that it is stable for files that have none."""
+        """What a run's identity hashes. Looks come last, so that it is stable for files that have none."""
         swaps = [template.swapped for template in self.templates]
-        return repr(self) + (repr(swaps) if any(swaps) else "")
+        images = [template.references for template in self.templates]
+        return repr(self) + "".join(repr(looks) for looks in (swaps, images) if any(looks))
+
+    @property
+    def has_images(self) -> bool:
+        return any(template.references for template in self.templates)
 
     def applies_to(self, scene: Scene, seed: Seed) -> bool:
         return any(template.applies_to(scene, seed) for template in self.templates)

@@ -6,7 +6,7 @@ from hardmile.engine.scene.conventions import keyed_rng
 from hardmile.engine.scene.protocols import TrafficModel
 from hardmile.engine.scene.scene import Scene
 
-from .bounds import Bounds
+from .bounds import AnyBounds
 from .simulation import Attempt, simulate
 from .surroundings import Surroundings
 from .unit import UNEDITED, Control, Unit, Variant
@@ -17,7 +17,7 @@ _BATCH = 8
 
 
 def add_unedited(
-    unit: Unit, scene: Scene, bounds: Bounds, traffic: TrafficModel, share: float, seed: int
+    unit: Unit, scene: Scene, bounds: AnyBounds, traffic: TrafficModel, share: float, seed: int
 ) -> None:
     """Draws them from all well-driven windows, failed or not, and labels them as edits are labelled."""
     wanted = ceil(share * unit.record.quota * _SPARE) if unit.variants else 0

@@ -18,6 +18,7 @@ from hardmile.engine.shards import FailureRow, Quality, Reject, SubScores, UnitR
 from hardmile.engine.storage import BadInput
 
 from .diagnosis import Diagnosis
+from .references import Reference
 from .windows import Window
 
 Outlines = dict[tuple[str, int, str], list[np.ndarray]]  # of samples, by ego, window step and kind of edit
@@ -28,6 +29,7 @@ class Edit:
     name: str
     constraints: tuple[Constraint, ...]
     swapped: tuple[str, ...] = ()  # agents that get another look
+    references: tuple[tuple[str, Reference], ...] = ()  # for some of those, and for entering agents
 
     @property
     def agents(self) -> tuple[str, ...]:
@@ -98,6 +100,7 @@ class Variant:
     probe: Probed | None = None
     frames: SensorFrames = field(default_factory=SensorFrames)
     renderer: str = "none"
+    renderer_weights: str = ""
     control: Control | None = None
 
 

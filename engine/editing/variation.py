@@ -8,7 +8,7 @@ from hardmile.engine.scene.conventions import keyed_rng
 from hardmile.engine.scene.protocols import TrafficModel
 from hardmile.engine.scene.scene import Scene
 
-from .bounds import REACH_M, Bounds
+from .bounds import REACH_M, AnyBounds
 from .proposals import Editor
 from .selection import clash, outline
 from .simulation import Attempt, simulate
@@ -58,11 +58,11 @@ def vary(
     traffic: TrafficModel,
     oversample: float,
     seed: int,
-    bounds: Bounds | None = None,
+    bounds: AnyBounds | None = None,
 ) -> None:
     """Makes `oversample` variants for each sample of the quota, so that selection has a choice.
 
-    `bounds` are given where they will be rendered from a reconstruction.
+    `bounds` are given where they will be rendered from a reconstruction, or by a world model.
     """
     seeds = []
     for one in (one for one in unit.seeds if editor.applies_to(scene, one)):
@@ -96,7 +96,7 @@ def vary(
             rng = keyed_rng("edit", seed, *unit.key, next(numbers))
             edit = editor.propose(surroundings[mined], rng)
             if not isinstance(edit, str) and edit.swapped and bounds is None:
-                edit = f"{edit.name}: `swap` needs a log with pictures, and renderer=splat or auto"
+                edit = f"{edit.name}: `swap` needs a log with pictures and renderer=splat, or renderer=world"
             if isinstance(edit, str):
                 unit.reject("simulate", "no_edit_fits", edit, mined.window)
                 turns.settle(mined, made=False)

@@ -54,6 +54,8 @@ class Sample(Snapshot):
     planner_fails_unedited: bool  # a planner with sensors also fails on the log, rendered alike
 
     renderer: str
+    renderer_weights: str  # a world model's
+    anchor_step: int  # of the logged pictures that a world model went on from; -1 if none
     cameras: tuple[CameraFrame, ...]
     lidars: tuple[LidarFrame, ...]
     coverage: np.ndarray  # as in SensorFrames
@@ -65,7 +67,7 @@ SUB_SCORES = Record(SubScores, nc=NUMBER, dac=NUMBER, ep=NUMBER, ttc=NUMBER, com
 
 SAMPLES = TableFormat(
     "samples",
-    version=2,
+    version=3,
     record=Record(
         Sample,
         sample_id=TEXT,
@@ -113,6 +115,14 @@ SAMPLES = TableFormat(
         coverage=Tensor(np.float32, None),
         elevations_m=Tensor(np.float32, None, None),
         planner_fails_unedited=FLAG,
+        renderer_weights=TEXT,
+        anchor_step=INTEGER,
     ),
-    added={"coverage": np.empty(0), "elevations_m": np.empty((0, 0)), "planner_fails_unedited": False},
+    added={
+        "coverage": np.empty(0),
+        "elevations_m": np.empty((0, 0)),
+        "planner_fails_unedited": False,
+        "renderer_weights": "",
+        "anchor_step": -1,
+    },
 )

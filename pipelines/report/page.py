@@ -105,6 +105,7 @@ def _card(sample: Sample, log: Tracks, edited: EditedScene) -> dict[str, Any]:
         "tags": tags,
         "constraints": wording.constraint_sentences(sample, names),
         "diagnosis": wording.diagnosis(sample, names),
+        "origin": wording.origin_of_frames(sample),
         "cameras": camera_views(sample),
         "lidar": lidar_view(sample),
     }

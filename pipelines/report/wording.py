@@ -36,6 +36,7 @@ REJECT_MEANINGS = {
     "near_duplicate": "An earlier sample of this window and edit is almost the same.",
     "out_of_bounds": "The log's pictures support too little of the view from there.",
     "light_not_shown": "A light ahead changes during the log, and a reconstruction has one look for it.",
+    "guardrail": "Cosmos' guardrail refused the prompt or the video.",
     "over_quota": "Verified, but its scene had enough samples.",
     "planner_error": "The planner raised an error or gave an unusable plan. This is no driving failure.",
     "unreadable": "The log is damaged or not in the expected format.",
@@ -89,6 +90,18 @@ def words(key: str) -> str:
     return spaced[:1].upper() + spaced[1:]
 
 
+def origin_of_frames(sample: Sample) -> str:
+    """Empty unless a world model made them."""
+    if not sample.renderer_weights:
+        return ""
+    proof = ", a proof of the controls" if sample.renderer_weights.startswith("tiny ") else ""
+    start = f"the log's pictures at {_clock((sample.anchor_step - sample.present_step) * STEP_S)}"
+    return (
+        f"Generated with the weights {sample.renderer_weights}{proof}, "
+        f"from {start if sample.anchor_step >= 0 else 'the layout alone'}."
+    )
+
+
 def agent_tags(sample: Sample) -> dict[str, str]:
     """A letter for each edited agent, which the picture and the words share."""
     others = [agent for agent in sample.edited_agents if agent != sample.source_ego]
@@ -129,7 +142,7 @@ def _deeds(constraint: Mapping[str, Any], shift_s: float, names: Mapping[str, st
         yield f"is removed{moment}"
 
     if "identity" in constraint:
-        yield "gets another look"
+        yield "looks like the reference image" if "image" in constraint else "gets another look"
 
     span = f" from {_clock(start_s)}" if start_s > _FIRST_S else ""
     span += f" until {_clock(end_s)}" if end_s < _LAST_S else ""
