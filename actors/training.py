@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from hardmile.engine.learning import (
     WEIGHTS_FILE,
@@ -12,6 +13,7 @@ from hardmile.engine.learning import (
     Report,
     load_checkpoint,
     save_checkpoint,
+    save_share,
     train,
 )
 from hardmile.engine.logs import LogEntry
@@ -32,8 +34,9 @@ class Training:
         train(
             recipe,
             rank,
-            resume=load_checkpoint(self.out),
+            resume=load_checkpoint(self.out, rank.index),
             on_checkpoint=self._save,
+            on_share=partial(save_share, self.out, rank.index),
             on_progress=on_progress,
             checkpoint_every_s=self.checkpoint_every_s,
         )

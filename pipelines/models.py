@@ -69,7 +69,7 @@ def resident_traffic(config: TrafficConfig) -> tuple[Resident[TrafficModel], str
     model = built_in("traffic model", config.name, TRAFFIC)
     if config.name == "rules":
         return Resident(model), None
-    weights = config.weights and _absolute(config.weights)
+    weights = config.weights and absolute(config.weights)
     digest = model(weights).digest
     return Resident(partial(_build_traffic, model, weights, "cuda" if config.gpus else "cpu", digest)), digest
 
@@ -86,6 +86,9 @@ def _build_traffic(model: type, weights: str | None, device: str, digest: str) -
 
 def training_recipe(config: TrainConfig) -> tuple[Callable[..., Any], dict[str, Any]]:
     """A function from `rank` and `logs` to a Recipe, and all else that decides the weights."""
+    if config.model == "world":
+        pkgutil.resolve_name("hardmile.engine.world_model.loading:require_extra")("deepspeed")
+        return pkgutil.resolve_name("hardmile.pipelines.train_world:world_recipe")(config)
     presets = pkgutil.resolve_name(f"{_FLOW}.presets:PRESETS")
     if config.preset not in presets:
         raise HardmileError(f"unknown preset {config.preset!r}; use one of {', '.join(presets)}")
@@ -109,9 +112,9 @@ def training_recipe(config: TrainConfig) -> tuple[Callable[..., Any], dict[str, 
 def _start_weights(start: str) -> str | None:
     if start == "scratch":
         return None
-    return str(pkgutil.resolve_name(f"{_FLOW}:BUNDLED_WEIGHTS")) if start == "bundled" else _absolute(start)
+    return str(pkgutil.resolve_name(f"{_FLOW}:BUNDLED_WEIGHTS")) if start == "bundled" else absolute(start)
 
 
-def _absolute(location: str) -> str:
+def absolute(location: str) -> str:
     """Workers may have another working folder."""
     return location if "://" in location else Folder.at(location).path

@@ -22,6 +22,8 @@ from .train_config import TrainConfig
 
 _FILES = {CHECKPOINT_FILE, HISTORY_FILE, WEIGHTS_FILE, "summary.json"}
 _SKIPS_SHOWN = 5
+_CHECKPOINT_EVERY_S = 30.0
+_WAN_CHECKPOINT_EVERY_S = 1800.0  # its checkpoint is about 20 GB
 
 
 def train(**settings: Any) -> dict[str, Any]:
@@ -41,16 +43,23 @@ def run_training(
         if out.has("summary.json") and out.has(WEIGHTS_FILE):
             say(f"{out} is already finished.")
         else:
-            out.write_json("summary.json", _train(config, build_recipe, entries, out))
+            out.write_json("summary.json", _train(config, build_recipe, entries, out, identity.get("preset")))
         summary = out.read_json("summary.json")
     source = f"draws from {counted(summary['scenes_read'], 'scene')}" if entries else "the sample town"
     if drives := summary["drives_seen"]:
         source += f" (the weights have seen {counted(drives, 'drive')})"
+    role, held_out = "renderer" if config.model == "world" else "traffic", ""
+    if "held_out" in summary:
+        held_out = (
+            "Held-out loss: {held_out_loss_before:.4g} before, {held_out_loss_after:.4g} after.\n".format(
+                **summary
+            )
+        )
     say(
         f"Trained for {counted(summary['steps'], 'step')} on {source} in {summary['seconds']:,.0f} s. "
         f"Final losses: {shown_losses(summary['losses'])}.\n"
-        f"Weights: {out / WEIGHTS_FILE}\n"
-        f"To use them: hardmile generate traffic={config.model} traffic.weights={shlex.quote(config.out)} "
+        f"{held_out}Weights: {out / WEIGHTS_FILE}\n"
+        f"To use them: hardmile generate {role}={config.model} {role}.weights={shlex.quote(config.out)} "
         "logs=PATH planner=NAME out=DIR"
     )
     return summary
@@ -76,18 +85,26 @@ def _described(entries: Sequence[LogEntry]) -> str:
 
 
 def _train(
-    config: TrainConfig, build_recipe: Callable[..., Recipe], entries: Sequence[LogEntry], out: Folder
+    config: TrainConfig,
+    build_recipe: Callable[..., Recipe],
+    entries: Sequence[LogEntry],
+    out: Folder,
+    preset: str | None,
 ) -> dict[str, Any]:
+    every_s = config.checkpoint_every_s
+    if every_s is None:
+        every_s = _WAN_CHECKPOINT_EVERY_S if preset == "wan-1.3b" else _CHECKPOINT_EVERY_S
     started = time.perf_counter()
     workers, earlier_s = _resumed(config.cluster.workers, out)
     with embedded_ray():
         from hardmile.actors.ray_train import Gang
 
         gang = Gang.fitting(workers)
-        readable, skipped = _readable(entries)
-        say(f"Training {config.model} on {counted(gang.workers, 'GPU' if gang.on_gpus else 'CPU worker')}.")
+        readable, skipped = _readable(entries, config.model == "world")
+        name = f"{config.model} (preset {preset})" if preset else config.model
+        say(f"Training {name} on {counted(gang.workers, 'GPU' if gang.on_gpus else 'CPU worker')}.")
         with TrainingProgress() as progress:
-            gang.run(Training(build_recipe, readable, out, config.checkpoint_every_s), out, progress.advance)
+            gang.run(Training(build_recipe, readable, out, every_s), out, progress.advance)
     final = load_checkpoint(out)
     assert final is not None
     return {
@@ -100,6 +117,15 @@ def _train(
         "scenes_skipped": skipped.total(),
         "skipped": dict(skipped.most_common()),
         "weights_digest": weights_digest(config.out),
+        **_held_out(final.state.get("held_out")),
+    }
+
+
+def _held_out(measured: Mapping[str, Mapping[str, float]] | None) -> dict[str, Any]:
+    if not measured:
+        return {}
+    return {f"held_out_loss_{when}": each["denoised"] for when, each in measured.items()} | {
+        "held_out": measured
     }
 
 
@@ -117,12 +143,12 @@ def _resumed(workers: int | None, out: Folder) -> tuple[int | None, float]:
     return checkpoint.ranks, checkpoint.history[-1].seconds
 
 
-def _readable(entries: Sequence[LogEntry]) -> tuple[list[LogEntry], Counter[str]]:
+def _readable(entries: Sequence[LogEntry], for_pictures: bool) -> tuple[list[LogEntry], Counter[str]]:
     """Those that load, and how many of the others there are for each reason."""
     if not entries:
         return [], Counter()
     say(f"Checking {counted(len(entries), 'scene')}.")
-    defects = defects_of(entries)
+    defects = defects_of(entries, for_pictures)
     readable = [entry for entry, defect in zip(entries, defects, strict=True) if not defect]
     skips = [defect for defect in defects if defect]
     if not readable:

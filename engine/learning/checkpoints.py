@@ -1,7 +1,9 @@
-"""All that a run needs to go on, in one file."""
+"""All that a run needs to go on, in one file; and one more for each rank, if a part is sharded."""
 
 import io
 import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +12,9 @@ import torch
 from hardmile.engine.storage import Folder, HardmileError
 
 CHECKPOINT_FILE = "checkpoint.pt"
+OWN = "own"  # the key of the part of a recipe's state that differs from rank to rank
 _FORMAT = 1
+_SHARES = "checkpoint-shares"
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Report:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    state: dict[str, Any]  # the recipe's
+    state: dict[str, Any]  # the recipe's; under OWN is None, until a rank loads its own share
     ranks: int
     history: list[Report]
 
@@ -36,20 +40,50 @@ def save_checkpoint(folder: Folder, checkpoint: Checkpoint) -> None:
     content = vars(checkpoint) | {"format": _FORMAT, "history": [vars(r) for r in checkpoint.history]}
     with folder.publish(CHECKPOINT_FILE) as stream:
         torch.save(content, stream)
+    shares, kept = folder / _SHARES, {_share_name(checkpoint.step, rank) for rank in range(checkpoint.ranks)}
+    if folder.has(_SHARES):
+        shares.remove_partials()
+        for name in set(shares.names()) - kept:
+            shares.remove(name)
 
 
-def load_checkpoint(folder: Folder) -> Checkpoint | None:
-    """None if the folder has none. Loading runs no code from the file."""
+def save_share(folder: Folder, rank: int, step: int, share: Any) -> None:
+    """It counts only once the checkpoint of that step is saved."""
+    with (folder / _SHARES).publish(_share_name(step, rank)) as stream:
+        torch.save(share, stream)
+
+
+def _share_name(step: int, rank: int) -> str:
+    return f"step-{step}-rank-{rank}.pt"
+
+
+def load_checkpoint(folder: Folder, rank: int | None = None) -> Checkpoint | None:
+    """None if the folder has none. With `rank`, that rank's share too. Loading runs no stored code."""
     if not folder.has(CHECKPOINT_FILE):
         return None
-    with folder.open(CHECKPOINT_FILE) as stream:
-        data = io.BytesIO(stream.read())
-    try:
-        content = torch.load(data, map_location="cpu", weights_only=True)
+    with _blaming(folder, CHECKPOINT_FILE):
+        content = _read(folder, CHECKPOINT_FILE)
         if content["format"] > _FORMAT:
             raise HardmileError(f"{folder / CHECKPOINT_FILE} is from a newer Hardmile; upgrade to resume it")
-        return Checkpoint(content["state"], content["ranks"], [Report(**r) for r in content["history"]])
+        checkpoint = Checkpoint(content["state"], content["ranks"], [Report(**r) for r in content["history"]])
+    if rank is not None and rank < checkpoint.ranks and OWN in checkpoint.state:
+        name = f"{_SHARES}/{_share_name(checkpoint.step, rank)}"
+        with _blaming(folder, name):
+            checkpoint.state[OWN] = _read(folder, name)
+    return checkpoint
+
+
+def _read(folder: Folder, name: str) -> Any:
+    with folder.open(name) as stream:
+        return torch.load(io.BytesIO(stream.read()), map_location="cpu", weights_only=True)
+
+
+@contextmanager
+def _blaming(folder: Folder, name: str) -> Iterator[None]:
+    remedy = f"delete {'it' if name == CHECKPOINT_FILE else folder / CHECKPOINT_FILE} to train from the start"
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise HardmileError(f"{folder / name} is absent; {remedy}") from error
     except (pickle.UnpicklingError, EOFError, LookupError, RuntimeError, TypeError, ValueError) as error:
-        raise HardmileError(
-            f"{folder / CHECKPOINT_FILE} is damaged, or not Hardmile's; delete it to train from the start"
-        ) from error
+        raise HardmileError(f"{folder / name} is damaged, or not Hardmile's; {remedy}") from error

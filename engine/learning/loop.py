@@ -10,7 +10,7 @@ import torch
 
 from hardmile.engine.storage import Folder, HardmileError
 
-from .checkpoints import Checkpoint, Report
+from .checkpoints import OWN, Checkpoint, Report
 from .rank import Rank
 
 _ALONE = Rank()
@@ -27,7 +27,7 @@ class Recipe(Protocol):
         """Takes optimiser step `step`, from 0, and returns losses. Data depend on seed, step and rank."""
 
     def state_dict(self) -> dict[str, Any]:
-        """Tensors and plain values, the same on all ranks."""
+        """Tensors and plain values, the same on all ranks except under the key `OWN`."""
 
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
@@ -41,6 +41,7 @@ def train(
     *,
     resume: Checkpoint | None = None,
     on_checkpoint: Callable[[Checkpoint], None] | None = None,
+    on_share: Callable[[int, Any], None] | None = None,
     on_progress: Callable[[Report], None] | None = None,
     checkpoint_every_s: float = 30.0,
     report_every: int = 10,
@@ -48,11 +49,14 @@ def train(
     """Runs to `recipe.steps` and returns the whole history. Every rank calls it; rank 0 gets the callbacks.
 
     Ranks confer only every `report_every` steps and after the last, which is always checkpointed.
+    If the state has an `OWN` part, each rank's `on_share` gets the step and that part before the checkpoint.
     """
     history = []
     if resume:
         if resume.ranks != rank.count:
             raise HardmileError(f"the checkpoint is of {resume.ranks} workers, and there are {rank.count}")
+        if resume.state.get(OWN, ()) is None:
+            raise HardmileError("the checkpoint is sharded; pass this rank's index to load_checkpoint")
         recipe.load_state_dict(resume.state)
         history = list(resume.history)
     done, earlier_s = (history[-1].step, history[-1].seconds) if history else (0, 0.0)
@@ -65,9 +69,15 @@ def train(
         done = span.stop
         history.append(Report(done, recipe.steps, earlier_s + time.monotonic() - started, losses))
         if done == recipe.steps or any(due for _, due in gathered):
-            state = recipe.state_dict()  # on every rank, as a sharded recipe gathers it
-            if not _is_finite(state):  # a finite loss can still have given infinite gradients
+            state = recipe.state_dict()
+            # A finite loss can still have given infinite gradients.
+            if not all(rank.gather(_is_finite(state))):
                 raise _diverged(f"the model's state is not finite after step {done:,}")
+            if on_checkpoint and OWN in state:
+                if not on_share:
+                    raise HardmileError("this recipe's state is sharded, so on_checkpoint needs on_share")
+                rank.gather(on_share(done, state[OWN]))  # waits until every share is saved
+                state = state | {OWN: None}
             if on_checkpoint and rank.index == 0:
                 on_checkpoint(Checkpoint(state, rank.count, list(history)))
             saved = time.monotonic()

@@ -1,11 +1,11 @@
-"""The paper's AdamW for weights that are already trained, and Muon for those that are not."""
+"""The paper's AdamW for weights that are trained, sharded over the ranks, and Muon for new ones."""
 
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from hardmile.engine.learning import Muon, Rank
+from hardmile.engine.learning import Muon, Rank, ZeroOptimiser
 
 from .presets import Stage
 
@@ -43,6 +43,8 @@ def optimiser_for(module: nn.Module, stage: Stage, rank: Rank) -> Optimiser:
         groups.setdefault(stage.action_rate if acts else stage.rate, []).append(parameter)
     rated = [{"params": parameters, "lr": rate} for rate, parameters in groups.items()]
     adam = torch.optim.AdamW(rated, eps=EPSILON, weight_decay=WEIGHT_DECAY, fused=True)
+    if rank.count > 1:
+        return ZeroOptimiser(module, adam, rank, MOST_NORM)
     return _Replicated(module, [adam], rank, MOST_NORM)
 
 

@@ -69,7 +69,7 @@ def test_a_folder_with_other_weights_is_left_alone(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"model": "world"}, "unknown model"), ({"steps": 0}, "at least 1"), ({"split": "val"}, "needs logs=")],
+    [({"model": "other"}, "unknown model"), ({"steps": 0}, "at least 1"), ({"split": "val"}, "needs logs=")],
 )
 def test_mistaken_settings(tmp_path, change, message):
     with pytest.raises(HardmileError, match=message):
