@@ -20,6 +20,7 @@ LEVELS = 1000  # Wan's time runs to this, which is pure noise
 PATCH = 2  # latent cells along a token's side
 _ACTION_WIDTH = 256
 _RAY_WIDTH = 16
+_DATA_VARIANCE = 0.25  # that the controls leave, roughly
 
 # Wan's query and key norms keep float32 weights under autocast, which is as intended.
 warnings.filterwarnings("ignore", "Mismatch dtype between input and weight")
@@ -37,6 +38,7 @@ class Architecture:
     action_to_head: bool = False
     prope: bool = True
     multi_view: bool = True
+    predicts_data: bool = False  # instead of the velocity, so that narrow tokens need not carry the noise
 
     @property
     def dim(self) -> int:
@@ -86,7 +88,8 @@ class Block(nn.Module):
         super().__init__()
         self.norm1, self.norm2, self.norm3 = wan.norm1, wan.norm2, wan.norm3
         self.attn1: Any = wan.attn1
-        self.attn2, self.ffn, self.scale_shift_table = wan.attn2, wan.ffn, wan.scale_shift_table
+        self.attn2: Any = wan.attn2
+        self.ffn, self.scale_shift_table = wan.ffn, wan.scale_shift_table
         self.prope = CameraAttention(shape.dim, shape.dim // 8, False) if shape.prope else None
         self.views = CameraAttention(shape.dim, shape.dim // 4, True) if shape.multi_view else None
 
@@ -103,9 +106,16 @@ class Block(nn.Module):
             mixed = mixed + self.views(normed, shared.rig, split)
         tokens = (tokens.float() + mixed * gate).type_as(tokens)
         normed = self.norm2(tokens.float()).type_as(tokens)
-        tokens = tokens + self.attn2(normed.flatten(1, 3), shared.text).view_as(tokens)
+        tokens = tokens + self._to_text(normed.flatten(1, 3), shared.text).view_as(tokens)
         normed = (self.norm3(tokens.float()) * (1 + ffn_scale) + ffn_shift).type_as(tokens)
         return (tokens.float() + self.ffn(normed) * ffn_gate).type_as(tokens)
+
+    def _to_text(self, tokens: Tensor, text: Tensor) -> Tensor:
+        layers = self.attn2
+        parts = layers.norm_q(layers.to_q(tokens)), layers.norm_k(layers.to_k(text)), layers.to_v(text)
+        return layers.to_out[0](
+            attend(*(each.unflatten(-1, (layers.heads, -1)) for each in parts)).flatten(2)
+        )
 
     def _within_views(self, tokens: Tensor, shared: _Shared, split: Split) -> Tensor:
         layers = self.attn1
@@ -187,7 +197,8 @@ class WorldTransformer(nn.Module):
         normed = (self.norm_out(tokens.float()) * (1 + scale + time) + shift + time).type_as(tokens)
         patches = self.split.whole(self.proj_out(normed))
         patches = patches.view(clips, views, frames, rows, columns, PATCH, PATCH, channels)
-        return patches.permute(0, 1, 7, 2, 3, 5, 4, 6).reshape(latents.shape).float()
+        output = patches.permute(0, 1, 7, 2, 3, 5, 4, 6).reshape(latents.shape).float()
+        return _velocity(latents, output, times[:, 0]) if self.shape.predicts_data else output
 
     def _moves(self, moves: Tensor) -> Tensor:
         scales = self.shape.action_scales
@@ -198,6 +209,13 @@ class WorldTransformer(nn.Module):
         """The names of those that Wan lacks."""
         new = ("layout_", "action_", "ray_", ".prope.", ".views.")
         return {name for name, _ in self.named_parameters() if any(part in name for part in new)}
+
+
+def _velocity(latents: Tensor, residual: Tensor, level: Tensor) -> Tensor:
+    """The data are a linear guess from the latents plus the network's residual (Karras et al., 2022)."""
+    level = level.view(-1, 1, 1, 1, 1, 1)
+    variance = (1 - level) ** 2 * _DATA_VARIANCE + level**2
+    return latents * (level - (1 - level) * _DATA_VARIANCE) / variance - residual * variance.rsqrt()
 
 
 def _patches(embedding: nn.Conv3d, latents: Tensor) -> Tensor:

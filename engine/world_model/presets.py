@@ -54,22 +54,22 @@ WAN = Preset(
 )
 
 TINY = Preset(
-    Architecture(heads=4, head_width=48, layers=8, ffn_width=576, text_width=32, time_width=64),
+    Architecture(4, 32, layers=6, ffn_width=384, text_width=32, time_width=64, predicts_data=True),
     CodecShape(16, (1, 2, 4, 4), 1, looks_back=False),
     Conventions(
-        96, 192, frames=9, frame_steps=5, steps=10, shift=2.0, guidance=1.0, prompt="The town by day."
+        64, 128, frames=9, frame_steps=5, steps=10, shift=3.0, guidance=1.0, prompt="The town by day."
     ),
-    vae=Stage(4_000, (Bucket(Shape(6, 1, 96, 192), batch=128, uses=256),), 3e-3, 3e-3, 50, True),
+    vae=Stage(2_100, (Bucket(Shape(6, 1, 96, 192), batch=8, uses=64),), 3e-3, 3e-3, 50, True),
     flow=Stage(
-        9_000,
+        6_000,
         (
-            Bucket(Shape(6, 9, 96, 192), batch=14, share=0.6, uses=24),
-            Bucket(Shape(1, 17, 96, 192), batch=40, share=0.33, uses=32),
-            Bucket(Shape(6, 9, 64, 128), batch=24, share=0.07, uses=24),
+            Bucket(Shape(1, 9, 64, 128), batch=10, share=0.8, uses=20),
+            Bucket(Shape(6, 5, 64, 128), batch=3, share=0.15, uses=16),
+            Bucket(Shape(1, 5, 96, 192), batch=8, share=0.05, uses=16),
         ),
-        3e-3,
-        3e-3,
-        100,
+        4e-3,
+        4e-3,
+        50,
         True,
     ),
     crop_px=64,

@@ -10,6 +10,7 @@ from .splitting import Split
 
 _HEAD_WIDTH = 64
 _ROPE_BASE = 100.0
+_MOST_SCORES = 2**25
 
 
 class Projections(NamedTuple):
@@ -22,8 +23,15 @@ class Projections(NamedTuple):
 
 def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """Over the second axis of (N, tokens, heads, width)."""
-    heads_first = (each.transpose(1, 2) for each in (query, key, value))
-    return functional.scaled_dot_product_attention(*heads_first).transpose(1, 2)
+    query, key, value = (each.transpose(1, 2) for each in (query, key, value))
+    if (
+        query.is_cpu
+        and query.dtype == torch.bfloat16
+        and query[..., 0].numel() * key.shape[2] <= _MOST_SCORES
+    ):
+        # Twice as fast as torch's fused kernel, which does not use the CPU's bfloat16 instructions.
+        return ((query * query.shape[-1] ** -0.5 @ key.mT).softmax(dim=-1) @ value).transpose(1, 2)
+    return functional.scaled_dot_product_attention(query, key, value).transpose(1, 2)
 
 
 def _encoded(heads: Tensor, matrices: Tensor, places: Tensor) -> Tensor:

@@ -193,6 +193,15 @@ def test_a_saved_model_repeats_by_its_key(model, pair, tmp_path):
     assert not np.array_equal(video, opened.generate(pair.controls, "b", sampling))
 
 
+def test_bfloat16_gives_the_same_velocity(model, pair):
+    encoded = model.encode(pair.controls)
+    expected = model.network(encoded.cue, TIMES, encoded.conditions)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert (
+            model.network(encoded.cue, TIMES, encoded.conditions) - expected
+        ).std() < 0.05 * expected.std()
+
+
 def test_a_size_that_would_lose_pixels_is_refused(model):
     with pytest.raises(HardmileError, match="multiples of 16"):
         model.generate(Controls(TownClips(0)(3, Shape(1, 1, 40, 64)).script))
