@@ -5,8 +5,9 @@ Import it inside `embedded_ray`. Nothing here knows the model, so the lending ac
 
 import asyncio
 import os
+import pickle
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ from .serving import MOST_ATTEMPTS, START_S, GangFailed, Seat
 class Terms:
     """What every gang is started with."""
 
-    build: Callable[[Seat], Any]
+    build: bytes  # pickled, so that only the ranks import the model's code
     cpus: float  # for each rank
     gpus: float
     variables: Mapping[str, str]
@@ -44,7 +45,7 @@ class GangRank:
             os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible)
             device = f"cuda:{visible.index(gpus[index][0])}"
         Path(store).parent.mkdir(parents=True, exist_ok=True)
-        self._index, self._model = index, terms.build(Seat(index, len(gpus), device, store))
+        self._index, self._model = index, pickle.loads(terms.build)(Seat(index, len(gpus), device, store))
         return self._model.conventions
 
     def generate(self, request: tuple[Any, ...]) -> Any:

@@ -49,6 +49,7 @@ class ServedModel:
     def serving(self, clients: int, others_gpus: float = 0.0) -> Iterator[dict[str, float]]:
         """Loads the model, and gives the resources that it holds. Ray must be running."""
         import ray
+        import ray.cloudpickle
         from ray.util import placement_group, remove_placement_group
 
         from .gang import GangLender, Terms
@@ -74,9 +75,8 @@ class ServedModel:
                     f"{gangs} gangs of {self.ranks} x {bundle} found no room in {_PLACING_S:g} s; "
                     f"free are {ray.available_resources()}"
                 )
-            terms = Terms(
-                self.build, cpus, self.gpus, worker_environment() | sockets, folder, self.deadline_s
-            )
+            build, variables = ray.cloudpickle.dumps(self.build), worker_environment() | sockets
+            terms = Terms(build, cpus, self.gpus, variables, folder, self.deadline_s)
             lender: Any = ray.remote(GangLender)
             self._lender = lender.options(
                 num_cpus=0,
