@@ -23,7 +23,7 @@ def _controllability(part: Part) -> str:
     own = next(iter(rows.values()))
     in_town = {action: counts.get("town", {}).get("asked", 0) for action, counts in own.items()}
     in_town["all"] = sum(in_town.values())
-    return _table(
+    return markdown(
         ["Forced action", "Asked", "In town", "Refused", "Realised", "Touched", *rows],
         (
             [action.lower(), counts["asked"], in_town[action]]
@@ -36,7 +36,7 @@ def _controllability(part: Part) -> str:
 
 def _reaction(part: Part) -> str:
     keys = ("asked", "refused", "stopped_hard", "hits", "replay_hits")
-    return _table(
+    return markdown(
         ["Leader stops", "Asked", "Refused", "Stopped hard", "Hit", "Hit under replay"],
         ([source, *(found[key] for key in keys)] for source, found in part.items()),
     )
@@ -44,7 +44,7 @@ def _reaction(part: Part) -> str:
 
 def _realism(part: Part) -> str:
     title = f"6 s, {part['log']['vehicles']:,} vehicles"
-    return _table(
+    return markdown(
         [title, "minADE m", "Collide", "Off road", "W speed", "W accel.", "W yaw", "W gap"],
         (
             [source, _shown(found["min_ade_m"], ".2f")]
@@ -57,7 +57,7 @@ def _realism(part: Part) -> str:
 
 def _population(part: Part) -> str:
     keys = ("mean_count", "final_count", "entries_per_s", "exits_per_s")
-    return _table(
+    return markdown(
         ["30 s", "Agents", "In the last 5 s", "Entries/s", "Exits/s"],
         (
             [source, *(f"{found[key]:.2f} ({_shown(found['over_log'][key], '.2f')}x)" for key in keys)]
@@ -67,7 +67,7 @@ def _population(part: Part) -> str:
 
 
 def _speed(part: Part) -> str:
-    return _table(
+    return markdown(
         ["One thread", "Agent-seconds/s"],
         ([source, _shown(found["agent_seconds_per_s"], ",.0f")] for source, found in part.items()),
     )
@@ -77,7 +77,7 @@ def _shown(value: float | None, style: str) -> str:
     return "-" if value is None else format(value, style)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [list(header), *([str(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])

@@ -63,7 +63,8 @@ class Detector(nn.Module):
         for _ in range(steps):
             crops, wanted = _batch(pictures, edges, rng)
             optimiser.zero_grad()
-            _loss(*detector(crops), wanted).backward()
+            logits, distances = detector(crops)
+            _loss(logits, distances, wanted).backward()
             optimiser.step()
             rates.step()
         return detector.eval()

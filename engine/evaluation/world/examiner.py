@@ -56,12 +56,19 @@ class Examiner:
         scripted = [Scripted(measure, file, self.device) for measure, file in files.items() if file]
         return [*scripted, *filter(None, [self.stand_in])]
 
+    def load(self) -> None:
+        """Every network, so that a bad file shows before any work."""
+        _ = self.model, self.networks
+
+    def trained_on(self, drive: str) -> bool:
+        return drive in self.model.notes.get("drives", ())
+
     def measure(self, footage: Footage, detector: Detector, number: int) -> Measured | None:
         own = self.model.conventions
         case = footage.case(number, Shape(1, self.settings.frames or own.frames, own.height, own.width))
         if case is None:
             return None
-        if case.drive in self.model.notes.get("drives", ()):
+        if self.trained_on(case.drive):
             raise HardmileError(f"these weights were trained on {case.drive}; choose another seed=")
         videos = self._videos(case)
         reader = Reader(case, detector, self.stand_in)

@@ -88,7 +88,9 @@ class TownFootage:
             near = np.any([in_view(script, vehicle) for vehicle in vehicles], axis=0)
             if near.any():
                 script = script.take(np.flatnonzero(near))
-                paints = {id_: tuple(rng.uniform(0.05, 0.9, 3)) for id_ in script.agents.ids if rng.random() < 0.5}
+                paints = {
+                    id_: tuple(rng.uniform(0.05, 0.9, 3)) for id_ in script.agents.ids if rng.random() < 0.5
+                }
                 yield Clip(film.scene, film.stage, script, film.pictures(script, paints))
 
 

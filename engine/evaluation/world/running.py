@@ -1,4 +1,4 @@
-"""An evaluation from start to end. The job runs the same three steps, with the middle one on Ray."""
+"""An evaluation from start to end. The job runs the same steps, with the cases spread over Ray."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -11,12 +11,14 @@ from hardmile.engine.world_model.loading import require_extra
 
 from .detector import Detector
 from .examiner import VIDEOS, Examiner, Measured
-from .exhibits import write_sheet
+from .exhibits import SHEET, write_sheet
 from .features import StandIn
 from .footage import Footage, LogFootage, TownFootage
 from .reading import HEIGHT, WIDTH
 from .settings import NO_FEATURES, Settings
 from .summary import summarise
+
+SUMMARY = "summary.json"
 
 
 def evaluate_world(
@@ -24,21 +26,29 @@ def evaluate_world(
 ) -> dict[str, Any]:
     """`keys` are those of `Settings`. Each of `logs` must load, and have pictures."""
     folder = Folder.at(out)
-    settings, notes = prepare(folder, Settings(**keys))
+    settings, notes = runnable(Settings(**keys))
     examiner, footage = Examiner(weights, device, settings, folder), footage_of(logs, settings.seed)
+    examiner.load()
+    clear(folder)
     detector = fit_detector(footage, settings)
     results = [examiner.measure(footage, detector, number) for number in range(settings.clips)]
     summary = {"weights_digest": examiner.model.digest, "notes": notes, **conclude(folder, results, settings)}
-    folder.write_json("summary.json", summary)
+    folder.write_json(SUMMARY, summary)
     return summary
 
 
-def prepare(out: Folder, settings: Settings) -> tuple[Settings, list[str]]:
-    """Removes an earlier run's clips. Gives the settings that can be run here, and what they leave out."""
-    require_extra(*["av"] * settings.videos)
+def clear(out: Folder) -> None:
+    """Removes an earlier run's results."""
+    for name in (SUMMARY, SHEET):
+        out.remove(name)
     for folder in (out / name for name in VIDEOS.values()):
         for name in folder.names(".mp4"):
             folder.remove(name)
+
+
+def runnable(settings: Settings) -> tuple[Settings, list[str]]:
+    """The settings that can be run here, and what they leave out."""
+    require_extra(*["av"] * settings.videos)
     if settings.features != NO_FEATURES:
         try:
             StandIn(settings.features, "cpu")

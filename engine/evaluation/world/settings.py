@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-LEAST_FRAMES = 5
 NO_FEATURES = "none"
 
 

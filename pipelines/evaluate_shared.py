@@ -1,0 +1,91 @@
+"""What the evaluations of all models share: their scenes, and the actors that judge them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from hardmile.actors.embedded_ray import worker_environment
+from hardmile.engine.logs import LogEntry, find_logs
+from hardmile.engine.logs.search import some_of
+from hardmile.engine.storage import BadInput, HardmileError
+
+from .evaluate_config import EvaluateConfig
+from .progress import Bar, counted, say
+
+SUMMARY = "summary.json"
+_SKIPS_SHOWN = 5
+
+
+def find_scenes(config: EvaluateConfig) -> Sequence[LogEntry]:
+    if config.logs is None:
+        return ()
+    logs = find_logs(config.logs, scenes=config.scenes, split=config.split, maps=config.maps)
+    for note in logs.notes:
+        say(note)
+    held_out = [entry for entry in logs.entries if entry.split == "val"]
+    if config.scenes or config.split or len(held_out) in (0, len(logs.entries)):
+        return logs.entries
+    say(
+        f"Took the validation split: {len(held_out):,} of {len(logs.entries):,} scenes. "
+        "Pass split=all to take every one."
+    )
+    return held_out
+
+
+def usable(
+    entries: Sequence[LogEntry], findings: Sequence[BadInput | bool]
+) -> tuple[list[LogEntry], Counter[str]]:
+    """Those that load, and how many of the others there are for each reason."""
+    pairs = list(zip(entries, findings, strict=True))
+    if seen := [entry.scene_id for entry, found in pairs if found is True]:
+        raise HardmileError(
+            f"these weights were trained on the drives of {counted(len(seen), 'scene')}: {some_of(seen)}. "
+            "Evaluate on held-out logs, or name the others in scenes=[...]"
+        )
+    defects = [found for found in findings if isinstance(found, BadInput)]
+    if len(defects) == len(entries):
+        raise HardmileError(f"no scene could be read, of {len(entries):,}; {defects[0]}")
+    for defect in defects[:_SKIPS_SHOWN]:
+        say(f"Skipped {defect}")
+    return [entry for entry, found in pairs if found is False], Counter(defect.reason for defect in defects)
+
+
+class Judges:
+    """Actors that are copies of `judge`, a dataclass. Each takes a core, and `gpus` GPUs."""
+
+    def __init__(self, judge: object, workers: int | None, items: int, gpus: float = 0.0) -> None:
+        import ray
+
+        supply = ray.cluster_resources()
+        cores, present = int(supply["CPU"]), supply.get("GPU", 0.0)
+        if gpus > present:
+            raise HardmileError(f"gpus={gpus:g} is asked for and there are {present:g}; lower gpus")
+        count = min(workers or cores, cores, items, int(present / gpus) if gpus else cores)
+        remote: Any = ray.remote(type(judge))
+        remote = remote.options(num_cpus=1, num_gpus=gpus, runtime_env={"env_vars": worker_environment()})
+        self._actors = [remote.remote(**vars(judge)) for _ in range(count)]
+
+    def map(self, method: str, items: Sequence[Any], what: str) -> list[Any]:
+        """In the order of the items, so that the sums do not depend on the number of workers."""
+        from ray.exceptions import RayTaskError
+        from ray.util import ActorPool
+
+        results: list[Any] = []
+        with Bar(what, len(items)) as bar:
+            try:
+                for result in ActorPool(self._actors).map(
+                    lambda actor, item: getattr(actor, method).remote(item), list(items)
+                ):
+                    results.append(result)
+                    bar.show(f"{len(results):,} of {len(items):,} {what}", len(results), len(items))
+            except RayTaskError as error:
+                if isinstance(error.cause, HardmileError):
+                    raise error.cause from None
+                raise
+        return results
+
+    def close(self) -> None:
+        import ray
+
+        for actor in self._actors:
+            ray.kill(actor)
