@@ -48,9 +48,13 @@ _FILES = (
 
 
 def cosmos_digest(source: str) -> str:
+    _require_guardrail()
+    return _digest(located(source, _FILES))
+
+
+def _require_guardrail() -> None:
     if not find_spec("cosmos_guardrail"):
         raise HardmileError("Cosmos runs only with NVIDIA's guardrail: pip install cosmos_guardrail")
-    return _digest(located(source, _FILES))
 
 
 def _digest(folder: Path) -> str:
@@ -70,8 +74,11 @@ class CosmosModel:
         """`guardrail` takes the place of NVIDIA's `CosmosSafetyChecker`."""
         from transformers import AutoTokenizer
 
-        digest = _digest(located(source, _FILES)) if guardrail else cosmos_digest(source)
-        folder, pipeline = located(source, _FILES), diffusers.Cosmos3OmniModularPipeline()
+        if guardrail is None:
+            _require_guardrail()
+        folder = located(source, _FILES)
+        digest = _digest(folder)
+        pipeline: Any = diffusers.Cosmos3OmniModularPipeline()
         dtype = torch.bfloat16 if torch.device(device).type == "cuda" else torch.float32
         # Each by name, as the pipeline's own loader only warns of one that fails.
         try:

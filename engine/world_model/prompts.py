@@ -46,13 +46,14 @@ class Prompts:
 
         try:
             tokenizer: Any = AutoTokenizer.from_pretrained(self.source, subfolder="tokenizer")
-            encoder, report = UMT5EncoderModel.from_pretrained(
+            loaded: Any = UMT5EncoderModel.from_pretrained(
                 self.source, subfolder="text_encoder", dtype="auto", output_loading_info=True
             )
         except (OSError, ValueError) as error:
             raise HardmileError(
                 f"Wan's text encoder cannot be loaded from {self.source} ({error})"
             ) from error
+        encoder, report = loaded
         refuse_keys(f"{self.source}/text_encoder", {"missing": report["missing_keys"]})
         tokens = tokenizer(
             prompts, padding=True, max_length=_UMT5_TOKENS, truncation=True, return_tensors="pt"

@@ -69,7 +69,7 @@ def _architecture(config: dict[str, Any]) -> Architecture:
 
 
 def _tensors(folder: Path) -> dict[str, Tensor]:
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for file in sorted(folder.glob("*.safetensors")):
         try:
             tensors |= safetensors.torch.load_file(file)
