@@ -170,6 +170,14 @@ def test_a_video_that_a_guardrail_refuses_costs_only_its_sample(run_here, tmp_pa
     assert rows(tmp_path / "run", "rejects")["reason"].to_pylist().count("guardrail") == 1
 
 
+def test_cosmos_takes_a_folder_and_is_never_anchored(run_here, tmp_path, monkeypatch):
+    opened, model = [], Tracer(layout="scenario", inpaints=False)
+    monkeypatch.setattr(f"{WIRING}.weights_identity", lambda weights: opened.append(weights) or "abc")
+    run = run_here(model, renderer="cosmos", **{"renderer.weights": str(tmp_path)})
+    assert opened == [f"cosmos:{tmp_path}"] and all(asked.anchor is None for asked in model.asked)
+    assert {(s.renderer, s.renderer_weights) for s in read_samples(run)} == {("cosmos", "cosmos abc")}
+
+
 def test_real_logs_get_tiny_only_when_asked(run_here, scene):
     real = [replace(scene, dataset="av2")]
     with pytest.raises(AssertionError, match=r"not from the sample town.*stops_job=True"):
