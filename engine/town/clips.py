@@ -22,7 +22,7 @@ TRAINING_TOWNS = 1_000_000  # added to the seed, so that the towns of other jobs
 LIGHTING = {"The town by day.": (1.0, 1.0, 1.0), "The town at dusk.": (0.72, 0.55, 0.6)}
 
 _CLIPS_PER_SCENE = 8
-_FRAME_STEPS = (1, 2, 5, 5)
+_FRAME_STEPS = (1, 2, 2, 5, 5)
 _CLEARANCE_M = 3.0
 
 
@@ -67,7 +67,7 @@ def varied_clip(film: Film, shape: Shape, rng: np.random.Generator) -> Clip:
     script = logged_script(scene, [resized_camera(c, shape.width, shape.height) for c in cameras], steps, ego)
 
     seconds, agents, path = 0.1 * (steps - steps[0]), script.agents, script.world_from_ego
-    path = _strayed(path, seconds, rng) if rng.random() < 0.6 else path
+    path = _strayed(path, seconds, rng) if rng.random() < 0.75 else path
     poses = agents.poses.copy()
     for agent in np.flatnonzero((agents.categories == Category.VEHICLE) & (rng.random(len(agents)) < 0.25)):
         poses[agent] = _strayed(poses[agent], seconds, rng)
@@ -86,6 +86,6 @@ def varied_clip(film: Film, shape: Shape, rng: np.random.Generator) -> Clip:
 
 def _strayed(poses: np.ndarray, seconds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Smoothly ahead of or behind its poses (F, 3), to their side, and turned."""
-    reach = np.array([5.0, 1.8, 0.15]) * rng.random(3) ** 0.5
+    reach = np.array([5.0, 1.8, 0.22]) * rng.random(3) ** 0.5
     waves = reach * np.sin(rng.uniform(0.3, 1.5, 3) * seconds[:, None] + rng.uniform(0, 2 * np.pi, 3))
     return np.array([transform(pose, wave) for pose, wave in zip(poses, waves, strict=True)])
