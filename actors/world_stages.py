@@ -36,6 +36,8 @@ def open_on_rank(weights: str, digest: str, seat: Seat) -> Any:
             backend, f"file://{seat.store}", timedelta(seconds=START_S), seat.count, seat.index
         )
         shard(model.network, Rank(seat.index, seat.count, device))
+    elif device.type == "cuda" and hasattr(model, "accelerated"):
+        model.accelerated()
     return model
 
 

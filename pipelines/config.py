@@ -13,7 +13,7 @@ _USED_BY = {
     **dict.fromkeys(("reconstructions", "assets"), _SPLAT_RENDERERS[::-1]),
     "gpus": ("splat", "auto", *WORLD_RENDERERS),
     **dict.fromkeys(("weights", "gangs", "steps", "guidance", "prompt", "deadline_s"), WORLD_RENDERERS),
-    "ranks": ("world",),
+    **dict.fromkeys(("ranks", "caching"), ("world",)),
 }
 
 
@@ -81,6 +81,7 @@ class RendererConfig:
     steps: int | None = None
     guidance: float | None = None
     prompt: str | None = None
+    caching: bool = False
     deadline_s: float = 3600.0
 
     def __post_init__(self) -> None:

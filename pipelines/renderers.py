@@ -61,7 +61,9 @@ def plan_rendering(config: GenerateConfig, planner: Senses, reference_images: bo
     most_per_unit = max(int(MOST_PER_UNIT / frames / max(own.width / _PLAIN_WIDTH, 1) ** 2), 2)
     if name in WORLD_RENDERERS:
         renderer, served, weights = served_renderer(config, planner)
-        identity |= {key: getattr(own, key) for key in ("unedited_share", "steps", "guidance", "prompt")}
+        identity |= {
+            key: getattr(own, key) for key in ("unedited_share", "steps", "guidance", "prompt", "caching")
+        }
         town_only, resources = name == "world" and not own.weights, Resources(gpus=config.planner.gpus)
         return Rendering(
             identity | {"weights": weights.split()[-1]},

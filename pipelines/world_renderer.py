@@ -33,7 +33,8 @@ def served_renderer(config: GenerateConfig, planner: Senses) -> tuple[WorldRende
     # Only `tiny` is known to fit into memory once for each core.
     gangs = own.gangs or (None if own.gpus or name == "tiny" else 1)
     served = ServedModel(partial(open_on_rank, weights, digest), own.ranks, gangs, own.gpus, own.deadline_s)
-    renderer = WorldRenderer(served, own.width, config.seed, own.prompt, Sampling(own.steps, own.guidance))
+    sampling = Sampling(own.steps, own.guidance, caching=own.caching)
+    renderer = WorldRenderer(served, own.width, config.seed, own.prompt, sampling)
     return renderer, served, f"{name} {digest}".strip()
 
 

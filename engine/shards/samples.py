@@ -67,7 +67,7 @@ SUB_SCORES = Record(SubScores, nc=NUMBER, dac=NUMBER, ep=NUMBER, ttc=NUMBER, com
 
 SAMPLES = TableFormat(
     "samples",
-    version=3,
+    version=2,
     record=Record(
         Sample,
         sample_id=TEXT,

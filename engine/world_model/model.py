@@ -84,12 +84,12 @@ class WorldModel:
         return self.codec.mean.device
 
     def accelerated(self) -> Self:
-        """For sampling on one GPU: halves the matrices, and compiles the blocks at each new shape."""
+        """For sampling on one GPU: halves the matrices, and compiles the blocks."""
         for layer in self.network.blocks.modules():
             if isinstance(layer, nn.Linear):
                 layer.to(torch.bfloat16)
         for block in self.network.blocks:
-            block.compile(dynamic=False)
+            block.compile()
         return self
 
     @contextmanager

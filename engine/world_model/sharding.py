@@ -1,13 +1,12 @@
 """One world model over several processes: its weights by DeepSpeed's ZeRO-3, and its tokens by position."""
 
-import os
 import warnings
-from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
 
 from hardmile.engine.learning import Rank
+from hardmile.engine.learning.zero import deepspeed_on
 from hardmile.engine.storage import HardmileError
 
 from .network import Block, WorldTransformer
@@ -43,7 +42,8 @@ def shard(network: WorldTransformer, rank: Rank) -> None:
     """In place, for sampling. Every rank of torch's default process group must then make the same calls."""
     if rank.count == 1:
         return
-    deepspeed = _deepspeed(rank.device)
+    deepspeed = deepspeed_on(rank.device)
+    warnings.filterwarnings("ignore", ".*all_gather_into_tensor", FutureWarning)  # of its own call
     # Autocast would keep a whole copy of each weight that wants a gradient.
     network.requires_grad_(False)
     deepspeed.utils.set_z3_leaf_modules(network, [Block])  # one gather a block, rather than one a layer
@@ -71,15 +71,3 @@ def shard(network: WorldTransformer, rank: Rank) -> None:
 def held_values(network: nn.Module) -> int:
     """How many of its weights are in this process now."""
     return sum(each.numel() + getattr(each, "ds_tensor", each[:0]).numel() for each in network.parameters())
-
-
-def _deepspeed(device: torch.device) -> Any:
-    """DeepSpeed takes its device from the environment, and the kind of it at import."""
-    os.environ |= {"DS_ACCELERATOR": device.type, "LOCAL_RANK": str(device.index or 0)}
-    import deepspeed
-
-    # Its shared-memory reduction takes 45 s to compile, and sampling only gathers.
-    deepspeed.ops.__compatible_ops__ = {}
-    deepspeed.utils.logger.setLevel("ERROR")
-    warnings.filterwarnings("ignore", ".*all_gather_into_tensor", FutureWarning)  # of its own call
-    return deepspeed
