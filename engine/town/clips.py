@@ -11,7 +11,7 @@ from hardmile.engine.rendering.figures import Colour
 from hardmile.engine.scene.conventions import keyed_rng
 from hardmile.engine.scene.geometry import center_from_rear_axle, transform
 from hardmile.engine.scene.scene import Scene
-from hardmile.engine.scene.tracks import Category
+from hardmile.engine.scene.tracks import TYPICAL_SIZE_M, Category, Tracks
 from hardmile.engine.world_model.clips import Clip, Shape, logged_script, pick_views
 from hardmile.engine.world_model.script import Script
 
@@ -24,6 +24,7 @@ LIGHTING = {"The town by day.": (1.0, 1.0, 1.0), "The town at dusk.": (0.72, 0.5
 _CLIPS_PER_SCENE = 8
 _FRAME_STEPS = (1, 2, 2, 5, 5)
 _CLEARANCE_M = 3.0
+_MOST_COMPANY = 5  # tries for one view, and twice as many for several
 
 
 class Film:
@@ -66,7 +67,8 @@ def varied_clip(film: Film, shape: Shape, rng: np.random.Generator) -> Clip:
     cameras = pick_views(standard_rig().cameras, shape.views, rng)
     script = logged_script(scene, [resized_camera(c, shape.width, shape.height) for c in cameras], steps, ego)
 
-    seconds, agents, path = 0.1 * (steps - steps[0]), script.agents, script.world_from_ego
+    seconds, path = 0.1 * (steps - steps[0]), script.world_from_ego
+    agents = _with_company(script, scene, seconds, rng)
     path = _strayed(path, seconds, rng) if rng.random() < 0.75 else path
     poses = agents.poses.copy()
     for agent in np.flatnonzero((agents.categories == Category.VEHICLE) & (rng.random(len(agents)) < 0.25)):
@@ -82,6 +84,30 @@ def varied_clip(film: Film, shape: Shape, rng: np.random.Generator) -> Clip:
     if min(LIGHTING[prompt]) < 1:
         pictures = (pictures * np.float32(LIGHTING[prompt])).astype(np.uint8)
     return Clip(scene, film.stage, script, pictures, prompt)
+
+
+def _with_company(script: Script, scene: Scene, seconds: np.ndarray, rng: np.random.Generator) -> Tracks:
+    """More cars, which drift about near the ego and in view. The log has few that are large in a picture."""
+    agents, poses = script.agents, []
+    for _ in range(rng.integers(_MOST_COMPANY + 1) * (1 if len(script.cameras) == 1 else 2)):
+        facing = script.cameras[rng.integers(len(script.cameras))].ego_from_camera[:2, 2]
+        offset = np.append(
+            rng.uniform(7.0, 24.0) * facing + rng.uniform(-4.0, 4.0, 2), np.pi * (rng.random() < 0.25)
+        )
+        own = _strayed(np.array([transform(pose, offset) for pose in script.world_from_ego]), seconds, rng)
+        others = np.concatenate([agents.poses, *poses])
+        apart_m = np.linalg.norm(others[..., :2] - own[:, :2], axis=2)
+        if scene.map.on_road(own[:, :2]).mean() > 0.5 and (apart_m > _CLEARANCE_M).all(axis=0).mean() > 0.7:
+            poses.append(own[None])
+    count, frames = len(poses), len(seconds)
+    return Tracks(
+        (*agents.ids, *(f"company-{rng.integers(1000)}-{index}" for index in range(count))),
+        np.append(agents.categories, np.full(count, Category.VEHICLE, np.uint8)),
+        np.vstack([agents.sizes_m, TYPICAL_SIZE_M[Category.VEHICLE] * rng.uniform(0.88, 1.12, (count, 3))]),
+        np.concatenate([agents.poses, *poses]),
+        np.concatenate([agents.velocities, np.zeros((count, frames, 2))]),
+        np.concatenate([agents.valid, np.ones((count, frames), bool)]),
+    )
 
 
 def _strayed(poses: np.ndarray, seconds: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -21,7 +21,8 @@ IDENTITY_ABOVE = 0.2  # T_id in training
 _REPAINTED_SHARE = 0.6  # of clips with structure, since most videos are asked for without a reference
 _UNANCHORED_SHARE = 0.15
 _HOLE_SHARE = 0.3
-_KINDS = (0.68, 0.27, 0.05)  # of the VAE's crops: pictures, layouts and cues
+_AGENT_SHARE = 0.5
+_KINDS = (0.8, 0.16, 0.04)  # of the VAE's crops: pictures, layouts and cues
 
 
 class Example(NamedTuple):
@@ -30,35 +31,48 @@ class Example(NamedTuple):
     encoded: Encoded
 
 
-def videos_of(pair: Pair, device: torch.device) -> Tensor:
-    """(3, V, F, H, W, 3): all that the VAE will be asked to encode."""
+def videos_of(pair: Pair, device: torch.device) -> tuple[Tensor, np.ndarray]:
+    """(3, V, F, H, W, 3): all that the VAE will be asked to encode; and where the boxes are."""
     layout, cue = pair.controls.layout, pair.controls.cue
     assert layout is not None and cue is not None
-    return torch.stack([torch.tensor(each, device=device) for each in (pair.pictures, layout, cue.pictures)])
+    return torch.tensor(np.stack([pair.pictures, layout, cue.pictures]), device=device), pair.boxes
 
 
-def crops_of(clips: Sequence[Tensor], side_px: int, rng: np.random.Generator) -> Tensor:
-    crops, frames = [], min(videos.shape[2] for videos in clips)
-    for videos in clips:
-        _, views, _, height, width, _ = videos.shape
-        view, top, left = rng.integers([views, height - side_px + 1, width - side_px + 1])
-        crops.append(
-            videos[rng.choice(3, p=_KINDS), view, :frames, top : top + side_px, left : left + side_px]
-        )
-    return as_videos(torch.stack(crops))
+def crops_of(
+    clips: Sequence[tuple[Tensor, np.ndarray]], side_px: int, rng: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """Videos, and their boxes (N, 1, F, H, W). Many are cut round an agent, as those fill few pixels."""
+    crops, masks, frames = [], [], min(boxes.shape[1] for _, boxes in clips)
+    for videos, boxes in clips:
+        views, _, height, width = boxes.shape
+        most = np.array([views - 1, height - side_px, width - side_px])
+        corner = rng.integers(most + 1)
+        if rng.random() < _AGENT_SHARE and len(on_agents := np.flatnonzero(boxes[:, 0])):
+            spot = np.unravel_index(rng.choice(on_agents), (views, height, width))
+            corner = (spot - rng.integers([1, side_px, side_px])).clip(0, most)
+        view, top, left = corner
+        where = np.s_[view, :frames, top : top + side_px, left : left + side_px]
+        crops.append(videos[rng.choice(3, p=_KINDS)][where])
+        masks.append(boxes[where])
+    return as_videos(torch.stack(crops)), torch.tensor(np.stack(masks)[:, None], device=crops[0].device)
 
 
 def vae_losses(
-    codec: Callable[..., tuple[Tensor, Tensor, Tensor]], videos: Tensor, generator: torch.Generator
+    codec: Callable[..., tuple[Tensor, Tensor, Tensor]],
+    videos: Tensor,
+    weights: Tensor,
+    generator: torch.Generator,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """L1 of pixels and of edges, the KL divergence, and each channel's mean and mean square (2, C)."""
+    """The error of pixels and of edges, the KL divergence, and each channel's two moments (2, C)."""
     clips, _, frames, height, width = videos.shape
     shape = clips, CHANNELS, frames, height // CELL_PX, width // CELL_PX
     again, mean, log_variance = codec(videos, torch.randn(shape, generator=generator, device=videos.device))
     error, squares = again - videos, mean.square() + log_variance.exp()
+    # By L1 alone, a small thing of a rare colour fades into what is round it.
+    pixels = (weights * (error.abs() + 2 * error.square())).mean() / weights.mean()
     edges = error.diff(dim=3).abs().mean() + error.diff(dim=4).abs().mean()
     moments = torch.stack([mean, squares]).detach().mean(dim=(1, 3, 4, 5))
-    return error.abs().mean(), edges / 2, (squares - 1 - log_variance).mean() / 2, moments
+    return pixels, edges / 2, (squares - 1 - log_variance).mean() / 2, moments
 
 
 @torch.no_grad()

@@ -59,7 +59,7 @@ TINY = Preset(
     Conventions(
         64, 128, frames=9, frame_steps=5, steps=10, shift=3.0, guidance=1.0, prompt="The town by day."
     ),
-    vae=Stage(3_000, (Bucket(Shape(6, 1, 64, 128), batch=10, uses=40),), 3e-3, 3e-3, 50, True),
+    vae=Stage(4_000, (Bucket(Shape(6, 1, 64, 128), batch=10, uses=32),), 4e-3, 4e-3, 50, True),
     flow=Stage(
         6_000,
         (

@@ -73,11 +73,15 @@ class WorldRecipe:
             self._optimiser.load_state_dict(self._resumed.pop("optimiser"))
 
     def _vae(
-        self, batch: list[Tensor], step: int, generator: torch.Generator
+        self, batch: list[Any], step: int, generator: torch.Generator
     ) -> tuple[Tensor, dict[str, Tensor]]:
         codec, preset = self.model.codec, self._preset
-        videos = crops_of(batch, preset.crop_px, keyed_rng("crops", self._seed, self._rank.index, step))
-        pixels, edges, divergence, moments = vae_losses(codec, videos, generator)
+        videos, boxes = crops_of(
+            batch, preset.crop_px, keyed_rng("crops", self._seed, self._rank.index, step)
+        )
+        pixels, edges, divergence, moments = vae_losses(
+            codec, videos, 1 + preset.box_weight * boxes, generator
+        )
         if preset.vae.from_scratch:  # trained weights keep the scale that their transformer knows
             mean, square = self._rank.mean(moments)[..., None, None, None]
             rate = max(_MOMENTS_RATE, 1 / (step + 1))
