@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hardmile.engine.logs import LogEntry
-from hardmile.engine.shards import RECONSTRUCTIONS, RunFolder, UnitRecord
+from hardmile.engine.shards import RECONSTRUCTIONS, REJECTS, RunFolder, UnitRecord, read_rows
 from hardmile.engine.storage import Folder, HardmileError
 
 from .config import JobConfig, flatten
@@ -154,4 +154,8 @@ def mended_scenes(run: RunFolder, entries: Sequence[LogEntry], records: Sequence
                 f"{entry.file} has changed since scene {entry.scene_id} went into {run.root}; "
                 "restore it, or choose another out="
             )
-    return {entry.scene_id for entry in changed}
+    # A store's fingerprint does not cover the pictures that it refers to.
+    lacking = {entry.scene_id for entry in known if latest[entry.scene_id].skipped == "missing_file"}
+    rejects = read_rows(run.root, REJECTS, ("reason", ["missing_file"])) if lacking else ()
+    absent = {row.source_scene for row in rejects if not Path(row.file).exists()}
+    return {entry.scene_id for entry in changed} | (lacking - absent)

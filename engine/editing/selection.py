@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from hardmile.engine.scene.conventions import PLAN_POSES, PLAN_STEPS, POSE_STRIDE
+from hardmile.engine.scene.conventions import PLAN_POSES, PLAN_STEPS, POSE_STRIDE, keyed_rng
 from hardmile.engine.scene.geometry import transform
 from hardmile.engine.scene.snapshot import NOW
 from hardmile.engine.scene.tracks import Tracks
@@ -51,7 +51,8 @@ def select(unit: Unit, unedited_share: float = 0.0) -> None:
     left = [variant for variant in unit.variants if variant.edit != UNEDITED]
     total = min(unit.record.quota, len(left) / (1 - unedited_share))
     unedited = [variant.id for variant in unit.variants if variant.edit == UNEDITED]
-    kept = set(unedited[: min(round(unedited_share * total), unit.record.quota - 1)])
+    # Rounded by chance, or many scenes with quotas of one or two would give none.
+    kept = set(unedited[: int(unedited_share * total + keyed_rng("share", *unit.key).random())])
 
     def rank(variant: Variant) -> tuple[int, ...]:
         probe = variant.probe

@@ -20,6 +20,7 @@ from .controls import Controls, Layout, draw_layout, hole_over, paste_references
 from .script import Script, at_steps
 
 _MOST_REPAINTED = 3
+_ANYWHERE_SHARE = 0.4  # of first frames, whose hole has a rectangle at random too
 _LEAST_REPAINTED_SHARE = 0.002  # of a picture
 _MAP_SHARE = 0.75  # of layouts; the rest have boxes alone, as the paper's do
 
@@ -58,9 +59,15 @@ def training_pair(clip: Clip, rng: np.random.Generator) -> Pair:
     layout = draw_layout(clip.stage, script, bool(rng.random() < _MAP_SHARE))
     references = _select(clip, layout, rng)
     cue = paste_references(script, layout, references)
-    controls = Controls(
-        script, clip.prompt, layout.pictures, cue, clip.pictures[:, 0], hole_over(script, references)
-    )
+    hole = hole_over(script, references)
+    for own in hole:
+        if rng.random() < _ANYWHERE_SHARE:  # as over a vehicle that an edit removes
+            middle, half = rng.uniform((0.4, 0.0), (0.8, 1.0)), rng.uniform(0.03, (0.25, 0.2))
+            (top, left), (bottom, right) = (
+                np.array([middle - half, middle + half]).clip(0) * own.shape
+            ).astype(int)
+            own[top:bottom, left:right] = True
+    controls = Controls(script, clip.prompt, layout.pictures, cue, clip.pictures[:, 0], hole)
     return Pair(clip.pictures, controls, layout.agents >= 0)
 
 

@@ -12,7 +12,8 @@ from hardmile.engine.logs.rigid import level_transform
 from hardmile.engine.scene.geometry import invert, transform, wrap_angle
 
 from .codec import CELL_PX, CHANNELS, Codec, as_videos
-from .controls import Controls
+from .controls import GREY, Controls
+from .conventions import Conventions
 from .network import PATCH, Conditions
 from .script import Script
 
@@ -40,19 +41,20 @@ def pooled(mask: np.ndarray, cell_px: int, device: torch.device) -> Tensor:
     return _enlarged(shares, cell_px // CELL_PX)[None, :, None]
 
 
-def encode_controls(codec: Codec, controls: Controls, text: Tensor, cue_cell_px: int = CELL_PX) -> Encoded:
+def encode_controls(codec: Codec, controls: Controls, text: Tensor, own: Conventions) -> Encoded:
     device, (views, frames, height, width) = codec.mean.device, controls.script.shape
     nothing = torch.zeros(1, views, CHANNELS, frames, height // CELL_PX, width // CELL_PX, device=device)
     layout = nothing if controls.layout is None else encode_pictures(codec, controls.layout)
     cue, cue_mask = nothing, nothing[:, :, :1]
     if controls.cue is not None:
         cue = encode_pictures(codec, controls.cue.pictures)
-        cue_mask = pooled(controls.cue.mask, cue_cell_px, device)
+        cue_mask = pooled(controls.cue.mask, own.cue_cell_px, device)
     anchor, hole = nothing[:, :, :, :1], np.ones((views, height, width), bool)
     if controls.anchor is not None:
-        anchor = encode_pictures(codec, controls.anchor[:, None])
         hole = ~hole if controls.hole is None else controls.hole
         hole = hole if controls.cue is None else hole | controls.cue.mask[:, 0]
+        blanked = np.where(hole[..., None] & own.blanks_hole, np.uint8(GREY), controls.anchor)
+        anchor = encode_pictures(codec, blanked[:, None])
     clean = ~hole.reshape(views, height // TOKEN_PX, TOKEN_PX, -1, TOKEN_PX).any(axis=(2, 4))
     switches = np.array([controls.layout is not None, controls.local_action, controls.global_action])
     numbers = (

@@ -24,6 +24,7 @@ class Conventions:
     inpaints: bool = True  # it takes reference images, and holes in the first frame
     textured_cue: bool = False  # references lie on a texture instead of grey
     cue_cell_px: int = 8
+    blanks_hole: bool = True  # before the VAE, whose latents round the hole would tell what was in it
     fresh_cue_noise: bool = False
     stock_schedule: bool = False  # diffusers' default levels, whose last one clean tokens get instead of 0
 

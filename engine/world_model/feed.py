@@ -17,6 +17,7 @@ from .clips import Clips, Pair, Shape, training_pair
 Item = TypeVar("Item")
 
 _RUN = 8  # consecutive clips that one worker makes, as a source may cut them from one scene
+_MOST_WORKERS = 14
 _NUMBERS = 10**8  # for each bucket and rank
 
 
@@ -66,14 +67,14 @@ class Feed(Generic[Item]):
             self._turns[self._order == index] = np.arange((self._order == index).sum())
         self._kept: dict[tuple[int, int], Item] = {}
         self.drives: set[str] = set()
-        jobs = list(self._jobs(steps))
+        jobs, spare_cores = list(self._jobs(steps)), (os.cpu_count() or 1) // rank.count - 2
         loader = DataLoader(
             _Pairs(clips, seed),
             batch_size=None,
             sampler=[(buckets[index].shape, self._numbers(index, run)) for index, run in jobs],
             collate_fn=_unchanged,
             # A CPU has no core to spare.
-            num_workers=max((os.cpu_count() or 1) // rank.count - 2, 0) if rank.device.type == "cuda" else 0,
+            num_workers=min(max(spare_cores, 0), _MOST_WORKERS) if rank.device.type == "cuda" else 0,
         )
         self._made = zip(jobs, loader, strict=True)
 

@@ -20,7 +20,7 @@ IDENTITY_ABOVE = 0.2  # T_id in training
 
 _REPAINTED_SHARE = 0.6  # of clips with structure, since most videos are asked for without a reference
 _UNANCHORED_SHARE = 0.15
-_HOLE_SHARE = 0.3
+_HOLE_SHARE = 0.25  # of clips without a cue
 _AGENT_SHARE = 0.5
 _KINDS = (0.8, 0.16, 0.04)  # of the VAE's crops: pictures, layouts and cues
 
@@ -91,18 +91,20 @@ def flow_loss(
     """Of examples of one shape. `untold` is the text of an unconditional clip."""
     latents, boxes, encoded = tree_map(lambda *each: torch.cat(each), *examples)
     given, device, shift = encoded.conditions, latents.device, preset.conventions.shift
-    mix, repaint, branch, anchor, time = torch.rand(5, len(latents), generator=generator, device=device)
+    mix, repaint, branch, anchor, hole, time = torch.rand(6, len(latents), generator=generator, device=device)
     told = mix < MIX[0] + MIX[1]
     structure = told & (mix >= MIX[0])
     repainted = structure & (repaint < _REPAINTED_SHARE)
     half = preset.branch_dropout / 2
-    clean = (given.clean | ~_each(repainted, given.clean)) & ~_holes(given.clean, generator)
+    holed = repainted | (hole < _HOLE_SHARE)
+    clean = given.clean | ~_each(holed, given.clean)
     given = given._replace(
         text=torch.where(_each(told, given.text), given.text, untold),
         clean=clean & _each(anchor >= _UNANCHORED_SHARE, clean),
         switches=torch.stack([structure, told & (branch >= half), told & (branch < 1 - half)], dim=1).float(),
     )
-    encoded = encoded._replace(conditions=given)
+    first = torch.where(_each(holed, latents), encoded.anchor, latents[:, :, :, :1])
+    encoded = encoded._replace(conditions=given, anchor=first)
 
     # Spread evenly over the batch, which steadies the gradient.
     time = (time[:1] + torch.arange(len(time), device=device) / len(time)) % 1
@@ -122,12 +124,3 @@ def flow_loss(
 
 def _each(values: Tensor, like: Tensor) -> Tensor:
     return values.view(-1, *[1] * (like.ndim - 1))
-
-
-def _holes(clean: Tensor, generator: torch.Generator) -> Tensor:
-    """A rectangle of tokens in some first frames, which teaches inpainting."""
-    clips, views, rows, columns = clean.shape
-    y, x, tall, wide, some = torch.rand(5, clips, views, 1, 1, generator=generator, device=clean.device)
-    down, across = ((torch.arange(n, device=clean.device) + 0.5) / n for n in (rows, columns))
-    inside = ((down[:, None] - 0.3 - 0.5 * y).abs() < 0.35 * tall) & ((across - x).abs() < 0.25 * wide)
-    return inside & (some < _HOLE_SHARE)

@@ -86,7 +86,7 @@ class WorldModel:
     def accelerated(self) -> Self:
         """For sampling on one GPU: halves the matrices, and compiles the blocks."""
         for layer in self.network.blocks.modules():
-            if isinstance(layer, nn.Linear):
+            if isinstance(layer, nn.Linear) and _halves(self.device):
                 layer.to(torch.bfloat16)
         for block in self.network.blocks:
             block.compile()
@@ -112,7 +112,7 @@ class WorldModel:
         if height % TOKEN_PX or width % TOKEN_PX:
             raise HardmileError(f"the pictures are {width} x {height}; both must be multiples of {TOKEN_PX}")
         text = self.prompts(own.prompt if controls.prompt is None else controls.prompt, own.negative_prompt)
-        return encode_controls(self.codec, controls, text[:1], own.cue_cell_px)
+        return encode_controls(self.codec, controls, text[:1], own)
 
     @torch.no_grad()
     def denoise(self, encoded: Encoded, key: object, sampling: Sampling) -> Tensor:
@@ -152,6 +152,11 @@ class WorldModel:
 def seeded(*key: object, device: torch.device | str = "cpu") -> torch.Generator:
     digest = hashlib.blake2b("\x1f".join(map(str, key)).encode(), digest_size=7).digest()
     return torch.Generator(device).manual_seed(int.from_bytes(digest))
+
+
+def _halves(device: torch.device) -> bool:
+    with Rank(device=device).autocast():
+        return torch.is_autocast_enabled(device.type)
 
 
 def _tuples(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -44,6 +44,7 @@ class Take:
     lights: Lights
     first_step: int | None = None  # in the scene; given only where the ego is the recording vehicle
     looks: Mapping[str, np.ndarray | None] = field(default_factory=dict)  # new ones, with any reference image
+    least_span: int = 0  # steps from its anchor to its end
 
     @classmethod
     def through(cls, agents: Tracks, lights: Lights, world_from_ego: np.ndarray, steps: np.ndarray) -> Self:
@@ -127,7 +128,7 @@ class WorldSceneRenderer:
         if take.first_step is None or not self._own.inpaints:
             return None
         log = self._scene.tracks.poses[self._scene.ego]
-        for step in reversed(range(first_shown)):
+        for step in reversed(range(min(first_shown, take.agents.steps - take.least_span))):
             if (logged := take.first_step + step) in self._pictured and same_poses(
                 rear_axle_from_center(log[logged]), take.world_from_ego[step]
             ):

@@ -1,6 +1,7 @@
 """The built-in edits in the sample town, audited from their rows."""
 
 from collections import Counter
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -13,7 +14,7 @@ from hardmile.engine.editing.mining import mine, probe
 from hardmile.engine.editing.proposals import BuiltInEditor
 from hardmile.engine.editing.rows import rows_of
 from hardmile.engine.editing.selection import select
-from hardmile.engine.editing.unit import Unit
+from hardmile.engine.editing.unit import UNEDITED, Unit
 from hardmile.engine.editing.variation import vary
 from hardmile.engine.planners import CheckedPlanner, ConstantVelocity
 from hardmile.engine.scene.geometry import transform
@@ -115,3 +116,14 @@ def test_the_sole_cause_flag_agrees_with_deleting_the_edited_agents(samples):
     assert (
         0 < sum(s.planner_fails_only_by_edit for s in samples) < sum(s.planner_fails_by_edit for s in samples)
     )
+
+
+def test_quotas_of_one_still_give_the_unedited_share():
+    unit, unedited = made(make_town_scene(1, 5), 4), 0
+    variants = [*unit.variants[:-1], replace(unit.variants[-1], edit=UNEDITED)]
+    for index in range(300):
+        own = replace(unit, record=UnitRecord(f"scene-{index}", 0, 1), variants=list(variants))
+        select(own, 0.2)
+        (kept,) = own.variants
+        unedited += kept.edit == UNEDITED
+    assert 45 < unedited < 75

@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,13 +18,15 @@ from stand_in_world import Tracer, Unreliable, open_tracer
 
 from hardmile.actors.serving import GangFailed, ServedModel
 from hardmile.engine.editing.edit_file import read_edit_file
+from hardmile.engine.logs import find_logs
 from hardmile.engine.scene.tracks import TYPICAL_SIZE_M, Category
-from hardmile.engine.shards import read_samples
+from hardmile.engine.shards import RunFolder, read_samples
 from hardmile.engine.storage import BadInput, Folder, HardmileError
 from hardmile.engine.town import make_town_scene, photographed
 from hardmile.engine.world_model.model import WorldModel
 from hardmile.pipelines.generate import generate
 from hardmile.pipelines.report import write_report
+from hardmile.pipelines.resuming import mended_scenes
 
 WIRING = "hardmile.pipelines.world_renderer"
 SMALL = {"traffic": "rules", "renderer": "world", "renderer.width": 48, "stand_ins": False}
@@ -277,3 +280,23 @@ def test_a_sharded_gang_whose_rank_is_killed_restarts_and_gives_one_processs_fra
     )
     assert (tmp_path / "killed").exists() and found.shape == (2, 6, 27, 48, 3)
     assert abs(found - expected).mean() < 0.2 * abs(expected[0] - expected[1]).mean()
+
+
+def test_nothing_in_the_making_marks_an_unedited_sample(run_here):
+    model = Tracer()
+    samples = list(read_samples(run_here(model, edit=PARKED % "", quota=5)))
+    assert {sample.edit for sample in samples} == {"own", "unedited"}
+    assert {sample.present_step - sample.anchor_step for sample in samples} == {15}
+    assert all(asked.hole.any() for asked in model.asked)
+
+
+def test_a_scene_whose_pictures_were_away_is_taken_when_they_are_back(run_here, scene, tmp_path):
+    pictures = Path(scene.sensors.files[0].path).parent
+    away = pictures.rename(tmp_path / "away")
+    try:
+        run = RunFolder(run_here(Tracer()), "generate")
+        entries = find_logs(tmp_path / "logs").entries
+        assert not mended_scenes(run, entries, run.committed())
+    finally:
+        away.rename(pictures)
+    assert mended_scenes(run, entries, run.committed()) == {scene.id}

@@ -133,6 +133,16 @@ def test_a_reference_is_pasted_on_its_agent_alone(clip):
     assert hole_over(clip.script, [agent])[layout.agents[:, 0] == agent].all()
 
 
+def test_nothing_of_what_was_in_the_hole_reaches_the_network(model, pair):
+    hole = pair.controls.hole[..., None]
+    assert hole.any()
+    red, blue = (
+        model.encode(replace(pair.controls, anchor=np.where(hole, np.uint8(colour), pair.controls.anchor)))
+        for colour in ((255, 0, 0), (0, 0, 255))
+    )
+    assert torch.equal(red.anchor, blue.anchor)
+
+
 def test_the_layout_follows_the_egos_path(clip):
     aside = np.array([transform(pose, np.array([0.0, 2.0, 0.0])) for pose in clip.script.world_from_ego])
     shifted = replace(clip.script, world_from_ego=aside)
