@@ -1,7 +1,7 @@
 # The locked numpy, which the nuScenes devkit needs, has wheels for Python 3.11 and 3.12.
 PYTHON ?= $(firstword $(shell command -v python3.11; command -v python3.12) python3)
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock --editable
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint requirements.lock --editable
 
 .PHONY: demo test lint lock
 

@@ -82,13 +82,13 @@ def varied_clip(film: Film, shape: Shape, rng: np.random.Generator) -> Clip:
     prompt = list(LIGHTING)[rng.random() < 0.1]
     pictures = film.pictures(script, paints)
     if min(LIGHTING[prompt]) < 1:
-        pictures = (pictures * np.float32(LIGHTING[prompt])).astype(np.uint8)
+        pictures = (pictures * np.array(LIGHTING[prompt], np.float32)).astype(np.uint8)
     return Clip(scene, film.stage, script, pictures, prompt)
 
 
 def _with_company(script: Script, scene: Scene, seconds: np.ndarray, rng: np.random.Generator) -> Tracks:
     """More cars, which drift about near the ego and in view. The log has few that are large in a picture."""
-    agents, poses = script.agents, []
+    agents, poses = script.agents, list[np.ndarray]()
     for _ in range(rng.integers(_MOST_COMPANY + 1) * (1 if len(script.cameras) == 1 else 2)):
         facing = script.cameras[rng.integers(len(script.cameras))].ego_from_camera[:2, 2]
         offset = np.append(

@@ -26,6 +26,7 @@ from hardmile.pipelines.reconstruct import reconstruct
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 QUICK = {"planner": "constant_velocity", "renderer": "none", "traffic": "rules"}
+ONE = {"scenes": ["town-0-0001"]}  # and so one actor to start
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +119,7 @@ def test_a_changed_planner_helper_or_checkpoint_is_refused(town, tmp_path, own_p
     )
     (tmp_path / "planner_helper.py").write_text("GAIN = 1")
     (tmp_path / "model.bin").write_text("1")
-    settings = {"logs": town, "out": "run", "planner": {"name": name, "args": {"weights": "model.bin"}}}
+    settings = {"logs": town, "out": "run", "planner": {"name": name, "args": {"weights": "model.bin"}}} | ONE
     assert mine(**settings)["failures"] > 0
     (tmp_path / "model.bin").write_text("2")
     with pytest.raises(HardmileError, match=r"planner\.weights\.weights was"):
@@ -131,7 +132,7 @@ def test_a_changed_planner_helper_or_checkpoint_is_refused(town, tmp_path, own_p
 def test_the_documented_planner_runs(town, own_planner):
     page = (Path(__file__).parents[2] / "docs" / "planners.md").read_text()
     name = own_planner(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
-    summary = generate(logs=town, out="run", planner=name, renderer="none", traffic="rules", samples=6)
+    summary = generate(logs=town, out="run", planner=name, renderer="none", traffic="rules", samples=6, **ONE)
     assert summary["samples"] == 6 and "planner_error" not in summary["rejected"]
 
 
@@ -145,8 +146,8 @@ def test_the_documented_planner_runs(town, own_planner):
 def test_a_broken_planner_fails_the_job_and_can_be_mended_in_place(town, own_planner, method, message):
     name = own_planner(f"class MyPlanner(ConstantVelocity):\n    {method}\n")
     with pytest.raises(HardmileError, match=message):
-        mine(logs=town, out="run", planner=name)
-    assert mine(logs=town, out="run", planner="constant_velocity")["scenes_read"] == 6
+        mine(logs=town, out="run", planner=name, **ONE)
+    assert mine(logs=town, out="run", planner="constant_velocity", **ONE)["scenes_read"] == 1
 
 
 def test_a_scene_that_kills_its_worker_is_named_and_stays_uncommitted(town, own_planner):
@@ -180,7 +181,7 @@ def test_a_job_that_reads_no_scene_fails(tmp_path):
 def test_an_ingested_store_gives_the_rows_of_its_source(run, town, tmp_path):
     assert ingest(logs=town, out=tmp_path / "store")["scenes_read"] == 6
     assert len(find_logs(tmp_path / "store").entries) == 6
-    generate(logs=tmp_path / "store", out=tmp_path / "run", samples=40, **QUICK)
+    generate(logs=tmp_path / "store", out=tmp_path / "run", samples=40, cluster={"workers": 1}, **QUICK)
     assert_same_rows(tmp_path / "run", run)
 
 
@@ -274,5 +275,7 @@ def test_a_planner_with_its_own_pools_gives_the_same_rows(run, town, tmp_path):
     settings = {"logs": town, "samples": 40, "renderer": "none", "traffic": "rules"}
     with pytest.raises(HardmileError, match="need 2 GPUs in all and there are 1"):
         generate(out=tmp_path, planner={"name": "constant_velocity", "gpus": 1}, **settings)
-    generate(out=tmp_path, planner={"name": "constant_velocity", "gpus": 0.5}, **settings)
+    generate(
+        out=tmp_path, planner={"name": "constant_velocity", "gpus": 0.5}, cluster={"workers": 1}, **settings
+    )
     assert_same_rows(tmp_path, run)

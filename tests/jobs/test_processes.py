@@ -18,7 +18,7 @@ HARDMILE = str(Path(sys.executable).with_name("hardmile"))
 
 
 def command(town, out):
-    settings = ["planner=constant_velocity", "renderer=none", "samples=900", "oversample=1", "shard_mb=40"]
+    settings = ["planner=constant_velocity", "renderer=none", "samples=240", "oversample=1", "shard_mb=10"]
     return [HARDMILE, "generate", f"logs={town}", f"out={out}", "traffic=rules", *settings]
 
 
@@ -34,17 +34,14 @@ def test_a_run_killed_again_and_again_ends_with_the_rows_of_an_unbroken_one(town
     clean, broken = tmp_path / "clean", tmp_path / "broken"
     subprocess.run(command(town, clean), check=True)
 
-    process = started_until(command(town, broken), lambda: any(broken.glob("pending/*.started")))
-    second = subprocess.run(command(town, broken), capture_output=True, text=True)
-    os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
-    assert second.returncode == 1 and "another job is writing" in second.stderr
-
     for moment in ("pending/*.arrow", "rollouts/*.parquet", "samples/*.parquet"):
         before = set(broken.glob(moment))
         process = started_until(command(town, broken), lambda m=moment, b=before: set(broken.glob(m)) - b)
+        os.killpg(process.pid, signal.SIGSTOP)
+        second = subprocess.run(command(town, broken), capture_output=True, text=True)
         os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+        assert second.returncode == 1 and "another job is writing" in second.stderr
         ids = [i for file in broken.glob("samples/*") if file.name[0] != "." for i in pq.read_table(file)[0]]
         assert len(ids) == len(set(ids))
     subprocess.run(command(town, broken), check=True)
