@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from hardmile.engine.rendering import LayoutSceneRenderer, resized_camera, standard_rig
 from hardmile.engine.rendering.figures import Colour
 from hardmile.engine.scene.conventions import keyed_rng
-from hardmile.engine.scene.geometry import center_from_rear_axle, transform
+from hardmile.engine.scene.geometry import center_from_rear_axle, invert, transform
 from hardmile.engine.scene.scene import Scene
 from hardmile.engine.scene.tracks import TYPICAL_SIZE_M, Category, Tracks
 from hardmile.engine.world_model.clips import Clip, Shape, logged_script, pick_views
@@ -23,6 +24,9 @@ LIGHTING = {"The town by day.": (1.0, 1.0, 1.0), "The town at dusk.": (0.72, 0.5
 
 _CLIPS_PER_SCENE = 8
 _FRAME_STEPS = (1, 2, 2, 5, 5)
+# In clips this short the camera mostly just turns. Without those, a small model never learns to follow a yaw.
+_DRILL_FRAMES = (2, 3)
+_STEERED_SHARE = 0.55
 _CLEARANCE_M = 3.0
 _MOST_COMPANY = 5  # tries for one view, and twice as many for several
 
@@ -59,7 +63,12 @@ class TownClips:
 
 def varied_clip(film: Film, shape: Shape, rng: np.random.Generator) -> Clip:
     scene, tracks = film.scene, film.scene.tracks
-    stride = min(rng.choice(_FRAME_STEPS), (tracks.steps - 1) // max(shape.frames - 1, 1))
+    drill = shape.frames in _DRILL_FRAMES
+    steers = drill or rng.random() < _STEERED_SHARE
+    stride = min(
+        rng.choice(_FRAME_STEPS[:3] if steers else _FRAME_STEPS),
+        (tracks.steps - 1) // max(shape.frames - 1, 1),
+    )
     steps = rng.integers(tracks.steps - stride * (shape.frames - 1)) + stride * np.arange(shape.frames)
     drivers = np.flatnonzero(tracks.valid[:, steps].all(axis=1) & (tracks.categories == Category.VEHICLE))
     liveliness = np.array([tracks.speeds(agent)[steps].mean() + 0.05 for agent in drivers]) ** 0.5
@@ -68,8 +77,12 @@ def varied_clip(film: Film, shape: Shape, rng: np.random.Generator) -> Clip:
     script = logged_script(scene, [resized_camera(c, shape.width, shape.height) for c in cameras], steps, ego)
 
     seconds, path = 0.1 * (steps - steps[0]), script.world_from_ego
-    agents = _with_company(script, scene, seconds, rng)
-    path = _strayed(path, seconds, rng) if rng.random() < 0.75 else path
+    agents = script.agents if drill else _with_company(script, scene, seconds, rng)
+    if steers:
+        pace = rng.uniform(0.0, 1.4) * (rng.random() < (0.35 if drill else 0.8))
+        path = _steered(path, pace, rng.normal(0.0, 0.04 if drill else 0.03))
+    elif rng.random() < 0.75:
+        path = _strayed(path, seconds, rng)
     poses = agents.poses.copy()
     for agent in np.flatnonzero((agents.categories == Category.VEHICLE) & (rng.random(len(agents)) < 0.25)):
         poses[agent] = _strayed(poses[agent], seconds, rng)
@@ -108,6 +121,12 @@ def _with_company(script: Script, scene: Scene, seconds: np.ndarray, rng: np.ran
         np.concatenate([agents.velocities, np.zeros((count, frames, 2))]),
         np.concatenate([agents.valid, np.ones((count, frames), bool)]),
     )
+
+
+def _steered(path: np.ndarray, pace: float, turn_rad: float) -> np.ndarray:
+    """From the same first pose, with each step scaled and turned."""
+    steps = [pace * transform(invert(pose), after) + (0.0, 0.0, turn_rad) for pose, after in pairwise(path)]
+    return np.array(list(accumulate(steps, transform, initial=path[0])))
 
 
 def _strayed(poses: np.ndarray, seconds: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -14,7 +14,7 @@ class Conventions:
     frame_steps: int = 1  # of 0.1 s between frames
     steps: int = 50
     shift: float = 5.0
-    guidance: float = 6.0  # by the text
+    guidance: float = 6.0
     prompt: str = "A driving scene, filmed from a car."
     negative_prompt: str = ""
     text_encoder: str = HASHED
@@ -23,6 +23,7 @@ class Conventions:
     front_only: bool = False  # it makes one view, which must look ahead
     inpaints: bool = True  # it takes reference images, and holes in the first frame
     textured_cue: bool = False  # references lie on a texture instead of grey
+    guides_controls: bool = True  # guidance is by the layout and the action too, and not the text alone
     cue_cell_px: int = 8
     blanks_hole: bool = True  # before the VAE, whose latents round the hole would tell what was in it
     fresh_cue_noise: bool = False

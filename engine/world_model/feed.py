@@ -27,6 +27,7 @@ class Bucket:
     batch: int  # on each rank
     share: float = 1.0  # of the steps
     uses: int = 1  # of a clip, on average. Above 1, every clip stays in memory.
+    first_steps: int = 0  # of the stage, which it has to itself
 
     def made_by(self, turn: int) -> int:
         """How many clips it has needed, up to and with that turn."""
@@ -63,6 +64,8 @@ class Feed(Generic[Item]):
         shares = np.array([bucket.share for bucket in buckets])
         self._order = keyed_rng("buckets", seed).choice(len(buckets), steps.stop, p=shares / shares.sum())
         self._turns = np.zeros(steps.stop, int)
+        for index, bucket in enumerate(buckets):
+            self._order[: bucket.first_steps] = index
         for index in range(len(buckets)):
             self._turns[self._order == index] = np.arange((self._order == index).sum())
         self._kept: dict[tuple[int, int], Item] = {}

@@ -119,7 +119,8 @@ class WorldModel:
         own, given = self.conventions, encoded.conditions
         steps = sampling.steps or own.steps
         guidance = own.guidance if sampling.guidance is None else sampling.guidance
-        untold = given._replace(text=self.prompts(own.negative_prompt).to(self.device))
+        text = self.prompts(own.negative_prompt).to(self.device)
+        untold = given._replace(text=text, switches=given.switches * (not own.guides_controls))
         scheduler: Any = FlowMatchEulerDiscreteScheduler(LEVELS, own.shift)
         unshifted = np.arange(steps, 0, -1) / steps
         scheduler.set_timesteps(steps, self.device, None if own.stock_schedule else unshifted.tolist())

@@ -38,7 +38,7 @@ class Preset:
 WAN = Preset(
     Architecture(),
     CodecShape(),
-    Conventions(text_encoder=WAN_REPOSITORY),
+    Conventions(guidance=3.0, text_encoder=WAN_REPOSITORY),
     vae=Stage(100_000, (Bucket(Shape(1, 9, 256, 512), batch=2),)),
     flow=Stage(
         20_000,
@@ -57,15 +57,16 @@ TINY = Preset(
     Architecture(4, 32, layers=6, ffn_width=384, text_width=32, time_width=64, predicts_data=True),
     CodecShape(16, (1, 2, 4, 4), 1, looks_back=False),
     Conventions(
-        64, 128, frames=9, frame_steps=5, steps=10, shift=3.0, guidance=1.0, prompt="The town by day."
+        64, 128, frames=9, frame_steps=5, steps=10, shift=3.0, guidance=2.0, prompt="The town by day."
     ),
     vae=Stage(4_000, (Bucket(Shape(6, 1, 64, 128), batch=10, uses=32),), 4e-3, 4e-3, 50, True),
     flow=Stage(
-        6_000,
+        7_000,
         (
-            Bucket(Shape(1, 9, 64, 128), batch=10, share=0.8, uses=20),
-            Bucket(Shape(6, 5, 64, 128), batch=3, share=0.15, uses=16),
-            Bucket(Shape(1, 5, 96, 192), batch=8, share=0.05, uses=16),
+            Bucket(Shape(1, 9, 64, 128), batch=5, share=0.68, uses=14),
+            Bucket(Shape(1, 3, 64, 128), batch=10, share=0.18, uses=10, first_steps=250),
+            Bucket(Shape(6, 5, 64, 128), batch=1, share=0.11, uses=10),
+            Bucket(Shape(1, 5, 96, 192), batch=4, share=0.03, uses=10),
         ),
         4e-3,
         4e-3,

@@ -42,6 +42,7 @@ CONVENTIONS = Conventions(
     front_only=True,
     textured_cue=True,
     cue_cell_px=16,
+    guides_controls=False,
     blanks_hole=False,
     fresh_cue_noise=True,
     stock_schedule=True,
