@@ -82,10 +82,10 @@ TINY = Preset(
 # For trained `tiny` weights on a CPU: the paper's optimiser, at rates that suit so small a model.
 TINY_TUNING = replace(
     TINY,
-    vae=Stage(100, (Bucket(Shape(1, 5, 96, 192), batch=2, uses=4),), 2e-4, 2e-4, 10),
+    vae=Stage(100, (Bucket(Shape(1, 1, 64, 128), batch=8, uses=4),), 2e-4, 2e-4, 10),
     flow=Stage(
         300,
-        (Bucket(Shape(1, 9, 96, 192), batch=2, share=0.8, uses=4), Bucket(Shape(6, 5, 64, 128), 1, 0.2, 4)),
+        (Bucket(Shape(1, 9, 64, 128), batch=2, share=0.8, uses=4), Bucket(Shape(6, 5, 64, 128), 1, 0.2, 4)),
         2e-4,
         4e-4,
         10,
