@@ -49,7 +49,6 @@ def scored(readers, video_of):
 
 def test_the_instruments_tell_a_true_edit_from_an_ignored_one(readers):
     true, ignored = scored(readers, lambda case, edit: case.truths[edit])
-    print(true, ignored)
     assert true["moved"]["iou"] > 0.6
     assert ignored["moved"]["iou"] < 0.3
     assert true["reference"]["reference_likeness"] > ignored["reference"]["reference_likeness"] + 0.2
@@ -64,8 +63,9 @@ def test_the_instruments_tell_a_true_edit_from_an_ignored_one(readers):
 
 def test_the_bundled_weights_obey_each_control(readers):
     model = open_world_model("tiny")
+    shape = Shape(1, model.conventions.frames, model.conventions.height, model.conventions.width)
+    readers = [replace(reader, case=TownFootage(0).case(n, shape)) for n, reader in enumerate(readers)]
     made, ignored = scored(readers, lambda case, edit: generate(model, case, Trial(edit), 0))
-    print(made, ignored)
     assert made["moved"]["iou"] > ignored["moved"]["iou"] + 0.3
     assert made["reference"]["reference_likeness"] > ignored["reference"]["reference_likeness"] + 0.1
     assert made["reference"]["other_change"] < 0.1 * made["reference"]["vehicle_change"]

@@ -159,7 +159,7 @@ def test_the_layout_follows_the_egos_path(clip):
 def test_identity_stops_at_t_id_before_the_shift_and_the_anchor_stays(model, pair, until, injections):
     encoded, seen = model.encode(pair.controls), []
     model.network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs))
-    model.denoise(encoded, "key", Sampling(10, identity_until=until))
+    model.denoise(encoded, "key", Sampling(10, 1.0, identity_until=until))
     noise, pasted = torch.randn(encoded.cue.shape, generator=seeded("key")), encoded.cue_mask == 1
     assert pasted.any()
     held = [not (pasted * (z - noised(encoded.cue, noise, times[0, 0]))).any() for z, times, _ in seen]
