@@ -114,7 +114,7 @@ def conclude(run: RunFolder, summary: Mapping[str, Any], faults: Sequence[Faulte
             f"and the only one on {summary['planner_fails_only_by_edit']:,}."
         )
     if summary["unedited"]:
-        say(f"{counted(summary['unedited'], 'sample')} of them show the log unedited, rendered alike.")
+        say(f"The log is shown unedited, and rendered alike, in {counted(summary['unedited'], 'sample')}.")
     if summary["planner_fails_unedited"]:
         say(
             f"On {summary['planner_fails_unedited']:,} the planner also fails without the edit, "

@@ -61,7 +61,8 @@ def test_the_instruments_tell_a_true_edit_from_an_ignored_one(readers):
     assert true["moved"]["rot_err_change"] < 1
 
 
-def test_the_bundled_weights_obey_each_control(readers):
+def test_the_bundled_weights_obey_each_control(readers, monkeypatch):
+    monkeypatch.setattr("hardmile.engine.learning.rank._has_bfloat16", lambda _: False)  # as on any CPU
     model = open_world_model("tiny")
     shape = Shape(1, model.conventions.frames, model.conventions.height, model.conventions.width)
     readers = [replace(reader, case=TownFootage(0).case(n, shape)) for n, reader in enumerate(readers)]
