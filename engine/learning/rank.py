@@ -51,9 +51,13 @@ class Rank:
         distributed.all_gather_object(values, value)
         return values
 
+    @property
+    def has_bfloat16(self) -> bool:
+        return _has_bfloat16(self.device.type)
+
     def autocast(self) -> torch.autocast:
         """bfloat16 where the hardware has it; emulated, it is slower than float32."""
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=_has_bfloat16(self.device.type))
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.has_bfloat16)
 
 
 @cache

@@ -3,18 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import accumulate, pairwise
 
 import numpy as np
 
 from hardmile.engine.rendering import LayoutSceneRenderer, resized_camera, standard_rig
 from hardmile.engine.rendering.figures import Colour
 from hardmile.engine.scene.conventions import keyed_rng
-from hardmile.engine.scene.geometry import center_from_rear_axle, invert, transform
+from hardmile.engine.scene.geometry import center_from_rear_axle, transform
 from hardmile.engine.scene.scene import Scene
 from hardmile.engine.scene.tracks import TYPICAL_SIZE_M, Category, Tracks
 from hardmile.engine.world_model.clips import Clip, Shape, logged_script, pick_views
-from hardmile.engine.world_model.script import Script
+from hardmile.engine.world_model.script import Script, chained, steps_along
 
 from .logs import make_town_scene
 from .sensors import Moment, Studio
@@ -125,8 +124,7 @@ def _with_company(script: Script, scene: Scene, seconds: np.ndarray, rng: np.ran
 
 def _steered(path: np.ndarray, pace: float, turn_rad: float) -> np.ndarray:
     """From the same first pose, with each step scaled and turned."""
-    steps = [pace * transform(invert(pose), after) + (0.0, 0.0, turn_rad) for pose, after in pairwise(path)]
-    return np.array(list(accumulate(steps, transform, initial=path[0])))
+    return chained(path[0], pace * steps_along(path) + np.array([0.0, 0.0, turn_rad]))
 
 
 def _strayed(poses: np.ndarray, seconds: np.ndarray, rng: np.random.Generator) -> np.ndarray:

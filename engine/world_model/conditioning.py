@@ -1,6 +1,5 @@
 """Controls as latents, and the two that act on the noisy latents themselves: identity and the first frame."""
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from .codec import CELL_PX, CHANNELS, Codec, as_videos
 from .controls import GREY, Controls
 from .conventions import Conventions
 from .network import PATCH, Conditions
-from .script import Script
+from .script import Script, steps_along
 
 TOKEN_PX = CELL_PX * PATCH
 _UNIT_M = 10.0  # of PRoPE's translations, which must stay near 1 in bfloat16
@@ -66,8 +65,8 @@ def encode_controls(codec: Codec, controls: Controls, text: Tensor, own: Convent
 
 def _geometry(script: Script) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     path, (_, _, height, width) = script.world_from_ego, script.shape
-    moves = [transform(invert(pose), after) for pose, after in pairwise(path)]
-    repeated = np.array([*moves, moves[-1] if moves else np.zeros(3)])
+    moves = steps_along(path)
+    repeated = np.array([*moves, moves[-1] if len(moves) else np.zeros(3)])
     repeated[:, 2] = wrap_angle(repeated[:, 2])
     lenses = np.tile(np.eye(4), (len(script.cameras), 1, 1, 1))
     centred = np.array([[1 / width, 0, -0.5], [0, 1 / height, -0.5], [0, 0, 1]])

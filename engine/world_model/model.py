@@ -86,7 +86,7 @@ class WorldModel:
     def accelerated(self) -> Self:
         """For sampling on one GPU: halves the matrices, and compiles the blocks."""
         for layer in self.network.blocks.modules():
-            if isinstance(layer, nn.Linear) and _halves(self.device):
+            if isinstance(layer, nn.Linear) and Rank(device=self.device).has_bfloat16:
                 layer.to(torch.bfloat16)
         for block in self.network.blocks:
             block.compile()
@@ -153,11 +153,6 @@ class WorldModel:
 def seeded(*key: object, device: torch.device | str = "cpu") -> torch.Generator:
     digest = hashlib.blake2b("\x1f".join(map(str, key)).encode(), digest_size=7).digest()
     return torch.Generator(device).manual_seed(int.from_bytes(digest))
-
-
-def _halves(device: torch.device) -> bool:
-    with Rank(device=device).autocast():
-        return torch.is_autocast_enabled(device.type)
 
 
 def _tuples(stored: Mapping[str, Any]) -> dict[str, Any]:

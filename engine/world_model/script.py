@@ -1,7 +1,7 @@
 """What a video should show, in the world: the cameras, the ego's path and the agents."""
 
 from dataclasses import dataclass, field, replace
-from itertools import combinations, product
+from itertools import accumulate, combinations, pairwise, product
 from typing import Self
 
 import numpy as np
@@ -65,6 +65,16 @@ class Script:
                     corners = np.rint([pixels.min(axis=0), pixels.max(axis=0)]).clip(0, (width, height))
                     found[view, frame] = corners.ravel() * (corners[1] > corners[0]).all()
         return found
+
+
+def steps_along(path: np.ndarray) -> np.ndarray:
+    """(N - 1, 3): each of the poses (N, 3), from the one before."""
+    return np.array([transform(invert(pose), after) for pose, after in pairwise(path)]).reshape(-1, 3)
+
+
+def chained(first: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """(N + 1, 3) poses, each of them one of the steps (N, 3) from the one before."""
+    return np.array(list(accumulate(steps, transform, initial=first)))
 
 
 def at_steps(agents: Tracks, lights: Lights, steps: np.ndarray) -> tuple[Tracks, Lights]:

@@ -1,16 +1,15 @@
 """One clip, one vehicle in it, and the edits to ask for. They depend on the scene alone, not on a model."""
 
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
 
 import numpy as np
 
 from hardmile.engine.rendering import LayoutSceneRenderer
-from hardmile.engine.scene.geometry import agents_touch, center_from_rear_axle, invert, transform
+from hardmile.engine.scene.geometry import agents_touch, center_from_rear_axle, transform
 from hardmile.engine.scene.road_map import RoadMap
 from hardmile.engine.scene.tracks import Category
 from hardmile.engine.world_model.controls import draw_layout
-from hardmile.engine.world_model.script import Script
+from hardmile.engine.world_model.script import Script, chained, steps_along
 
 from .rectangles import overlaps
 
@@ -72,15 +71,10 @@ def request_for(
 
 def _steered(path: np.ndarray, side: int, pace: float) -> np.ndarray:
     """The same first pose, then each step lengthened or shortened, and turned as a car turns."""
-    steps = np.array([transform(invert(pose), after) for pose, after in pairwise(path)])
+    steps = steps_along(path)
     steps[:, :2] *= np.linspace(1.0, pace, len(path))[1:, None]
     half_turn = np.array([0.0, 0.0, side * _TURN_RAD / len(steps) / 2])
     return chained(path[0], transform(half_turn, steps) + half_turn)
-
-
-def chained(first: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """(N + 1, 3) poses, each of them one of the steps (N, 3) from the one before."""
-    return np.array(list(accumulate(steps, transform, initial=first)))
 
 
 def _moved(script: Script, vehicle: int, left_m: float) -> Script:

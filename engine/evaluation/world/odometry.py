@@ -11,8 +11,8 @@ from scipy.optimize import least_squares
 from hardmile.engine.rendering.rigs import image_from_ego
 from hardmile.engine.scene.geometry import invert, transform, wrap_angle
 from hardmile.engine.scene.sensors import Camera
+from hardmile.engine.world_model.script import chained
 
-from .cases import chained
 from .corners import SPAN, Corners, follow_corners
 
 _NOISE_PX = 0.3
