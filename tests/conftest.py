@@ -3,13 +3,16 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 from traffic_scenes import RULES
 
 from hardmile.engine.traffic.flow import BehaviorFlow
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("seeded")
-torch.set_num_threads(1)  # as in a worker; more would spin while the other test process has the core
+# As in a worker. More threads give other last bits, and spin while the other test process has the core.
+torch.set_num_threads(1)
+threadpool_limits(1)
 
 
 def pytest_runtest_setup(item):
