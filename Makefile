@@ -30,5 +30,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.dev: pyproject.toml requirements.lock | $(BIN)/pip
-	$(INSTALL) '.[nuscenes,world,dev]'
+	$(INSTALL) '.[nuscenes,world,cluster,dev]'
 	touch $@ .venv/.base

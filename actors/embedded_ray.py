@@ -1,4 +1,4 @@
-"""A Ray instance inside this process, which never reaches beyond the loopback interface."""
+"""Connecting to Ray: a cluster, or an instance inside this process that never reaches beyond loopback."""
 
 import logging
 import os
@@ -11,7 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from hardmile.engine.storage.errors import HardmileError
+
 _TOKEN = secrets.token_hex(32)  # Ray reads it once a process
+_SUBMITTED = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Ray sets it for a job's entry point
 _CLOSED_PORT = "http://127.0.0.1:9"
 
 
@@ -32,7 +35,7 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 @contextmanager
 def embedded_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[None]:
     """Starts Ray and ends it afterwards. If this process is already connected to Ray, that one is used."""
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+    if _is_connected():
         yield
         return
     private = {
@@ -50,9 +53,8 @@ def embedded_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[N
 
         # Read from the environment at import, which the caller may have done earlier.
         ray_constants.ENABLE_RAY_CLUSTER = False
-        on_stop = signal.getsignal(signal.SIGTERM)
         try:
-            with environment(proxies):
+            with environment(proxies), _own_stop_signal():
                 ray.init(
                     address="local",
                     num_cpus=cpus,
@@ -61,12 +63,47 @@ def embedded_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[N
                     logging_level=logging.ERROR,
                     runtime_env={"env_vars": users_proxies},
                 )
-            if threading.current_thread() is threading.main_thread():
-                signal.signal(signal.SIGTERM, on_stop)  # Ray's own handler prints a native stack
             _spend_false_alarm()
             yield
         finally:
             ray.shutdown()
+
+
+@contextmanager
+def connected_ray(address: str | None) -> Iterator[None]:
+    """The cluster at `address`, or the one to which this job was submitted, or else an embedded instance."""
+    address = address or ("auto" if _SUBMITTED in os.environ else None)
+    if address is None or _is_connected():
+        with embedded_ray():
+            yield
+        return
+    import ray
+
+    try:
+        with _own_stop_signal():
+            ray.init(address=address, logging_level=logging.ERROR)
+    except ConnectionError as error:
+        raise HardmileError(
+            f"no Ray cluster answers at cluster.address={address}; run this on one of its machines, "
+            "or send it there with `hardmile submit`"
+        ) from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+@contextmanager
+def _own_stop_signal() -> Iterator[None]:
+    """Ray's handler would print a native stack."""
+    on_stop = signal.getsignal(signal.SIGTERM)
+    yield
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, on_stop)
 
 
 def worker_environment() -> dict[str, str]:

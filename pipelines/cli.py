@@ -18,13 +18,14 @@ _VERBS = {
     "reconstruct": ("logs=PATH out=DIR", "fit 3D Gaussians to logs with pictures, and export them as PLY"),
     "train": ("model=behavior_flow|world [logs=PATH] out=DIR", "train a model, or fine-tune it on logs"),
     "evaluate": ("model=behavior_flow|world [logs=PATH] out=DIR", "measure a model, beside baselines"),
+    "verify": ("run=DIR", "check a run's checksums, schema and duplicates, and score its labels again"),
 }
 
 
 def _parser() -> argparse.ArgumentParser:
-    from . import config, evaluate_config, train_config
+    from . import config, evaluate_config, train_config, verify_config
 
-    classes = vars(config) | vars(evaluate_config) | vars(train_config)
+    classes = vars(config) | vars(evaluate_config) | vars(train_config) | vars(verify_config)
     parser = argparse.ArgumentParser(
         prog="hardmile", description="Turns a driving planner's failures into verified training data."
     )

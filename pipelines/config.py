@@ -113,6 +113,7 @@ class RendererConfig:
 @dataclass
 class ClusterConfig:
     name: str = "local"
+    address: str | None = None
     workers: int | None = None
 
     def __post_init__(self) -> None:

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from hardmile.actors.embedded_ray import embedded_ray
+from hardmile.actors.embedded_ray import connected_ray
 from hardmile.actors.stages import Resident
 from hardmile.engine.evaluation import Tally, measure_scene, measure_top_up, plan_top_up, summarise
 from hardmile.engine.logs import LogEntry
@@ -38,7 +38,7 @@ def run_evaluation(config: EvaluateConfig, model: Resident[Any], digest: str | N
     started, out, entries = time.perf_counter(), Folder.at(config.out), find_scenes(config)
     with only_writer(out):
         stored_manifest(out, "evaluate", {SUMMARY})
-        with embedded_ray():
+        with connected_ray(config.cluster.address):
             judges = Judges(_Judge(config.model, model, config.seed), config.cluster.workers, len(entries))
             try:
                 readable, skipped = usable(entries, judges.map("inspect", entries, "scenes checked"))

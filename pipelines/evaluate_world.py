@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from hardmile.actors.embedded_ray import embedded_ray
+from hardmile.actors.embedded_ray import connected_ray
 from hardmile.engine.evaluation.world.detector import Detector
 from hardmile.engine.evaluation.world.examiner import VIDEOS, Examiner, Measured
 from hardmile.engine.evaluation.world.exhibits import SHEET
@@ -35,7 +35,7 @@ def run_world_evaluation(config: EvaluateConfig) -> dict[str, Any]:
         settings, notes = runnable(Settings(config.seed, **keys))
         judge = _Judge(_located(config.weights or "tiny"), "cuda" if config.gpus else "cpu", settings, out)
         with (
-            embedded_ray(),
+            connected_ray(config.cluster.address),
             closing(Judges(judge, config.cluster.workers, settings.clips, config.gpus)) as judges,
         ):
             (digest,) = judges.map("digest", [None], "models loaded")

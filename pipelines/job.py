@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from hardmile.actors.embedded_ray import embedded_ray
+from hardmile.actors.embedded_ray import connected_ray
 from hardmile.actors.serving import ServedModel
 from hardmile.actors.stages import Stage
 from hardmile.actors.worker import Faulted
@@ -63,7 +63,7 @@ class Job:
             held: Mapping[str, float] = {}
             with ExitStack() as stack:
                 while not faults and (units := self._next_round(run, entries, records, mended)):
-                    stack.enter_context(embedded_ray())
+                    stack.enter_context(connected_ray(config.cluster.address))
                     if self.served and not held:
                         say("Loading the world model.")
                         clients = min(config.cluster.workers or len(entries), len(entries))

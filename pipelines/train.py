@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from hardmile.actors.embedded_ray import embedded_ray
+from hardmile.actors.embedded_ray import connected_ray
 from hardmile.actors.scene_check import defects_of
 from hardmile.actors.training import HISTORY_FILE, Training
 from hardmile.engine.learning import CHECKPOINT_FILE, WEIGHTS_FILE, Recipe, load_checkpoint, weights_digest
@@ -96,7 +96,7 @@ def _train(
         every_s = _WAN_CHECKPOINT_EVERY_S if preset == "wan-1.3b" else _CHECKPOINT_EVERY_S
     started = time.perf_counter()
     workers, earlier_s = _resumed(config.cluster.workers, out)
-    with embedded_ray():
+    with connected_ray(config.cluster.address):
         from hardmile.actors.ray_train import Gang
 
         gang = Gang.fitting(workers)

@@ -12,12 +12,12 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ENGINE = Path(__file__).resolve().parents[1]
-_IMPORT = re.compile(r"^from (\.|hardmile\.engine\.)([\w.]+) import", re.MULTILINE)
+_IMPORT = re.compile(r"^from (\.|hardmile\.engine\.(?!storage))([\w.]+) import", re.MULTILINE)
 
 
 @cache
 def _sources(file: Path) -> frozenset[Path]:
-    """The file and the engine's modules that it imports, directly or not."""
+    """The file and the engine's modules that it imports, directly or not. No kernel uses `storage`."""
     found = {file}
     for prefix, module in _IMPORT.findall(file.read_text(encoding="utf-8")):
         target = (file.parent if prefix == "." else _ENGINE) / module.replace(".", "/")

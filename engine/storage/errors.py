@@ -17,3 +17,7 @@ class BadInput(HardmileError):
 
     def __str__(self) -> str:
         return f"{self.file}: {self.cause}"
+
+
+class StorageFault(OSError):
+    """The store or the disk failed, and the file may well be sound. The work is tried again, never skipped."""

@@ -3,9 +3,9 @@
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,10 +17,15 @@ from .errors import BadInput, HardmileError
 _PARTIAL = ".partial"
 
 
+def _unfenced() -> None: ...
+
+
 @dataclass(frozen=True)
 class Folder:
     filesystem: fs.FileSystem
     path: str
+    # Called just before each change shows, and raises if this process may no longer write here.
+    fence: Callable[[], None] = field(default=_unfenced, compare=False)
 
     @classmethod
     def at(cls, location: "str | os.PathLike[str] | Self") -> Self:
@@ -39,7 +44,7 @@ class Folder:
         return self.path if self.is_local else f"{self.filesystem.type_name}://{self.path}"
 
     def __truediv__(self, name: str) -> Self:
-        return type(self)(self.filesystem, f"{self.path}/{name}")
+        return replace(self, path=f"{self.path}/{name}")
 
     @property
     def is_local(self) -> bool:
@@ -68,12 +73,15 @@ class Folder:
             if self.is_local:
                 with Path(self.path, partial).open("r+b") as written:
                     os.fsync(written.fileno())
+            self.fence()
             self.filesystem.move(f"{self.path}/{partial}", f"{self.path}/{name}")
         except BaseException:
-            self.remove(partial)
+            with suppress(OSError):
+                self.filesystem.delete_file(f"{self.path}/{partial}")
             raise
 
     def remove(self, name: str) -> None:
+        self.fence()
         with suppress(FileNotFoundError):
             self.filesystem.delete_file(f"{self.path}/{name}")
 
