@@ -13,9 +13,18 @@ from typing import Any
 
 from hardmile.engine.storage.errors import HardmileError
 
-_TOKEN = secrets.token_hex(32)  # Ray reads it once a process
 _SUBMITTED = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Ray sets it for a job's entry point
 _CLOSED_PORT = "http://127.0.0.1:9"
+
+LOOPBACK_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback, on Linux too
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": _CLOSED_PORT,
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Ray reads it once a process
+}
+# Ray asks cloud metadata servers where it runs, even with statistics off. These end at a closed port.
+CLOSED_PROXY = {"http_proxy": _CLOSED_PORT, "no_proxy": "localhost,127.0.0.1"}
 
 
 @contextmanager
@@ -38,23 +47,15 @@ def embedded_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[N
     if _is_connected():
         yield
         return
-    private = {
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback, on Linux too
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": _TOKEN,
-    }
-    # Ray asks cloud metadata servers where it runs, even with statistics off. These end at a closed port.
-    proxies = {"http_proxy": _CLOSED_PORT, "no_proxy": "localhost,127.0.0.1"}
-    users_proxies = {name: os.environ.get(name, os.environ.get(name.upper(), "")) for name in proxies}
-    with environment(private):
+    users_proxies = {name: os.environ.get(name, os.environ.get(name.upper(), "")) for name in CLOSED_PROXY}
+    with environment(LOOPBACK_ENVIRONMENT):
         import ray
         from ray._private import ray_constants
 
         # Read from the environment at import, which the caller may have done earlier.
         ray_constants.ENABLE_RAY_CLUSTER = False
         try:
-            with environment(proxies), _own_stop_signal():
+            with environment(CLOSED_PROXY), _own_stop_signal():
                 ray.init(
                     address="local",
                     num_cpus=cpus,

@@ -20,4 +20,4 @@ class BadInput(HardmileError):
 
 
 class StorageFault(OSError):
-    """The store or the disk failed, and the file may well be sound. The work is tried again, never skipped."""
+    """The store or the disk failed, and the file may well be sound. So the work is tried again."""
