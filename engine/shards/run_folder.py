@@ -1,29 +1,34 @@
 """A run's output, and the order of writes that lets it be killed at any moment.
 
 A worker leaves each finished Unit in pending/. The driver groups those into a shard: one file of the same
-name in each table's folder. The last table's file is the commit, and its footer lists the Units.
+name in each table's folder. The last table's file is the commit, and its footer lists the Units and the
+other files' checksums.
 """
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import count
-from typing import Any
+from functools import partial
+from itertools import chain, count
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from hardmile.engine.scene.columns import SCENES
 from hardmile.engine.storage import Folder, TableFormat, read_footer
+from hardmile.engine.storage.checksums import plain_checksum
 from hardmile.engine.storage.columns import nest
+from hardmile.engine.storage.formats import first_checksum
 
 from .records import FAILURES, QUALITY, REJECTS, ROLLOUTS, UnitRecord
 from .samples import SAMPLES
 
 RECONSTRUCTIONS = "reconstructions"  # holds a folder for each scene
-
-_TABLES_OF_JOB = {
+SHARD_SUFFIX = ".parquet"
+TABLES_OF_JOB = {
     "ingest": (REJECTS, SCENES),
     "mine": (REJECTS, FAILURES),
     "reconstruct": (REJECTS, QUALITY),
@@ -31,7 +36,19 @@ _TABLES_OF_JOB = {
 }
 _PENDING = ".arrow"
 _UNDER_WAY = ".started"
-_SHARD = ".parquet"
+_REQUESTS = 16  # at once, as an object store answers each slowly
+
+
+Found = TypeVar("Found")
+
+
+def _each(request: Callable[[str], Found], names: Iterable[str]) -> list[Found]:
+    with ThreadPoolExecutor(_REQUESTS) as pool:
+        return list(pool.map(request, names))
+
+
+def _in_order(records: Iterable[UnitRecord]) -> list[UnitRecord]:
+    return sorted(records, key=lambda record: (record.scene, record.visit))
 
 
 def _pending_name(record: UnitRecord) -> str:
@@ -47,7 +64,7 @@ class RunFolder:
 
     @property
     def tables(self) -> tuple[TableFormat, ...]:
-        return _TABLES_OF_JOB[self.job]
+        return TABLES_OF_JOB[self.job]
 
     @property
     def plans(self) -> bool:
@@ -76,68 +93,95 @@ class RunFolder:
 
     def stash(self, record: UnitRecord, packed: pa.RecordBatch) -> tuple[str, int]:
         """Leaves a Unit in pending/. Returns the file's name and the rows' bytes."""
-        batch = packed.replace_schema_metadata({"unit": json.dumps(vars(record))})
+        notes = {"unit": vars(record), "checksums": self._reconstruction_checksums(packed)}
+        batch = packed.replace_schema_metadata({key: json.dumps(note) for key, note in notes.items()})
         name = _pending_name(record)
         with self.pending.publish(name) as stream, pa.ipc.new_file(stream, batch.schema) as writer:
             writer.write_batch(batch)
         return name, batch.nbytes
 
     def commit(self, pending_names: Sequence[str]) -> list[UnitRecord]:
-        """Publishes those Units as one shard."""
+        """Publishes those Units as one shard. After a failure, call it again with the same names."""
         if not pending_names:
             return []
         names = sorted(pending_names)
-        batches = [self._read_pending(name) for name in names]
-        units = [json.loads(batch.schema.metadata[b"unit"]) for batch in batches]
-        shard = f"part-{hashlib.sha256(' '.join(names).encode()).hexdigest()[:16]}{_SHARD}"
-        for table in self.tables:
-            rows = (batch[table.name].flatten() for batch in batches)
-            parts = (pa.Table.from_struct_array(part) for part in rows if len(part))
-            table.write(
-                self.root / table.name, shard, parts, **({"units": units} if table is self.tables[-1] else {})
-            )
-        for name in names:
-            self.pending.remove(name)
-        return [UnitRecord.from_json(unit) for unit in units]
+        shard = f"part-{hashlib.sha256(' '.join(names).encode()).hexdigest()[:16]}{SHARD_SUFFIX}"
+        records = self._units_of(shard) if self._commits.has(shard) else self._publish(shard, names)
+        _each(self.pending.remove, names)
+        return records
 
     def committed(self) -> list[UnitRecord]:
-        table = self.tables[-1]
-        folder = self.root / table.name
-        footers = (read_footer(table.open(folder, name)) for name in folder.names(_SHARD))
-        records = (UnitRecord.from_json(unit) for footer in footers for unit in footer["units"])
-        return sorted(records, key=lambda record: (record.scene, record.visit))
+        return _in_order(chain(*_each(self._units_of, self._commits.names(SHARD_SUFFIX))))
+
+    def shards(self) -> dict[str, str]:
+        """Each committed shard's name and checksum, by which `verify` notices one that is lost whole."""
+        names = self._commits.names(SHARD_SUFFIX)
+        checksums = _each(lambda name: first_checksum(self.tables[-1].open(self._commits, name)), names)
+        return dict(zip(names, checksums, strict=True))
 
     def recover(self) -> list[UnitRecord]:
         """Undoes a half-published shard, commits what is still pending, and returns every committed Unit."""
-        whole = set((self.root / self.tables[-1].name).names(_SHARD))
+        whole = set(self._commits.names(SHARD_SUFFIX))
         for folder in (self.root, self.pending, *(self.root / table.name for table in self.tables)):
             folder.remove_partials()
         for table in self.tables:
-            for name in set((self.root / table.name).names(_SHARD)) - whole:
+            for name in set((self.root / table.name).names(SHARD_SUFFIX)) - whole:
                 (self.root / table.name).remove(name)
         for name in self.pending.names(_UNDER_WAY):
             self.pending.remove(name)
-        done = set(map(_pending_name, self.committed()))
+        earlier = list(chain(*_each(self._units_of, whole)))
+        waiting, done = set(self.pending.names(_PENDING)), set(map(_pending_name, earlier))
+        _each(self.pending.remove, waiting & done)
+        left = sorted(waiting - done)
         with ShardWriter(self) as writer:
-            for name in self.pending.names(_PENDING):
-                if name in done:
-                    self.pending.remove(name)
-                else:
-                    with self.pending.open(name) as file:
-                        size = file.size()
-                    writer.add(name, size)
-        return self.committed()
+            for name, size in zip(left, _each(self._pending_size, left), strict=True):
+                writer.add(name, size)
+        added = set(self._commits.names(SHARD_SUFFIX)) - whole
+        return _in_order(chain(earlier, *_each(self._units_of, added)))
 
     def upgrade(self) -> None:
         for table in (table for table in self.tables if table.added):
-            for name in (self.root / table.name).names(_SHARD):
-                table.upgrade(self.root / table.name, name)
+            folder = self.root / table.name
+            _each(partial(table.upgrade, folder), folder.names(SHARD_SUFFIX))
 
     def clear(self) -> None:
         """Withdraws every commit. The next `recover` removes the rest of those shards."""
-        for folder in (self.root / self.tables[-1].name, self.pending):
-            for name in folder.names():
-                folder.remove(name)
+        self.root.remove("summary.json")  # it lists them
+        for folder in (self._commits, self.pending):
+            _each(folder.remove, folder.names())
+
+    @property
+    def _commits(self) -> Folder:
+        return self.root / self.tables[-1].name
+
+    def _units_of(self, shard: str) -> list[UnitRecord]:
+        footer = read_footer(self.tables[-1].open(self._commits, shard))
+        return [UnitRecord.from_json(unit) for unit in footer["units"]]
+
+    def _publish(self, shard: str, pending_names: Sequence[str]) -> list[UnitRecord]:
+        batches = _each(self._read_pending, pending_names)
+        units = [json.loads(batch.schema.metadata[b"unit"]) for batch in batches]
+        checksums: dict[str, str] = {}  # by path in the run
+        for batch in batches:
+            checksums |= json.loads(batch.schema.metadata.get(b"checksums", b"{}"))
+        for table in self.tables:
+            rows = (batch[table.name].flatten() for batch in batches)
+            parts = (pa.Table.from_struct_array(part) for part in rows if len(part))
+            notes = {"units": units, "checksums": checksums} if table is self.tables[-1] else {}
+            checksum = table.write(self.root / table.name, shard, parts, shard=shard, **notes)
+            checksums[f"{table.name}/{shard}"] = checksum
+        return [UnitRecord.from_json(unit) for unit in units]
+
+    def _reconstruction_checksums(self, packed: pa.RecordBatch) -> dict[str, str]:
+        """Of the files that `reconstruct` delivers. In other jobs they are only a cache."""
+        rows = packed[QUALITY.name].flatten().to_pylist() if QUALITY in self.tables else []
+        folders = sorted({f"{RECONSTRUCTIONS}/{row['folder']}" for row in rows})
+        paths = (f"{folder}/{name}" for folder in folders for name in (self.root / folder).names())
+        return {path: plain_checksum(self.root.open(path)) for path in paths}
+
+    def _pending_size(self, name: str) -> int:
+        with self.pending.open(name) as file:
+            return file.size()
 
     def _read_pending(self, name: str) -> pa.RecordBatch:
         with self.pending.open(name) as file:
@@ -150,6 +194,7 @@ class ShardWriter:
     def __init__(self, run: RunFolder) -> None:
         self.run = run
         self.waiting: dict[str, int] = {}
+        self._begun: list[str] = []
 
     def add(self, pending_name: str, size: int) -> None:
         self.waiting[pending_name] = size
@@ -157,8 +202,13 @@ class ShardWriter:
             self.flush()
 
     def flush(self) -> None:
-        self.run.commit(list(self.waiting))
-        self.waiting.clear()
+        while self.waiting:
+            # A commit that failed may have landed, so it is finished with the Units that it began with.
+            self._begun = self._begun or list(self.waiting)
+            self.run.commit(self._begun)
+            for name in self._begun:
+                del self.waiting[name]
+            self._begun = []
 
     def __enter__(self) -> "ShardWriter":
         return self

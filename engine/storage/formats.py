@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from .checksums import matches_checksum, stored_checksum, write_sealed
 from .columns import Record
 from .errors import BadInput
 from .folder import Folder
@@ -18,6 +19,11 @@ _FOOTER_KEY = b"hardmile"
 def read_footer(file: pq.ParquetFile) -> dict[str, Any]:
     """What Hardmile noted in a Parquet file; empty for a file that it did not write."""
     return json.loads((file.metadata.metadata or {}).get(_FOOTER_KEY, b"{}"))
+
+
+def first_checksum(file: pq.ParquetFile) -> str:
+    """The checksum by which others know the file. It outlasts upgrades, and is empty if there was none."""
+    return read_footer(file).get("first_checksum", stored_checksum(file))
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,10 @@ class TableFormat:
         with self.open(folder, name) as file:
             footer = read_footer(file)
             if footer["version"] < self.version:
-                notes = footer | {"version": self.version}
+                # A new checksum would hide the damage.
+                if stored_checksum(file) and not matches_checksum(file, folder.open(name)):
+                    raise BadInput(folder / name, "does not match its checksum; run `hardmile verify`")
+                notes = footer | {"version": self.version, "first_checksum": first_checksum(file)}
                 self.write(folder, name, map(file.read_row_group, range(file.num_row_groups)), **notes)
 
     def table(self, values: Sequence[Any]) -> pa.Table:
@@ -51,31 +60,30 @@ class TableFormat:
             rows = batch.to_struct_array()
             yield from (self.record.unpack(rows, row) for row in range(len(rows)))
 
-    def write(self, folder: Folder, name: str, tables: Iterable[pa.Table], **notes: Any) -> None:
-        """Publishes one file with a row group for each table, and `notes` in its footer."""
+    def write(self, folder: Folder, name: str, tables: Iterable[pa.Table], **notes: Any) -> str:
+        """Publishes a file with a row group for each table and `notes` in its footer. Gives its checksum."""
         footer = json.dumps({"format": self.name, "version": self.version, **notes})
         schema = self.table([]).schema.with_metadata({_FOOTER_KEY: footer})
         # Dictionaries and statistics cost most of the writing time on float arrays, and help only scalars.
         scalars = [column.name for column in schema if not pa.types.is_nested(column.type)]
-        with (
-            folder.publish(name) as stream,
-            pq.ParquetWriter(
+        with folder.publish(name) as stream:
+            return write_sealed(
                 stream,
                 schema,
+                (self.completed(table) for table in tables if len(table)),
                 compression="zstd",
                 use_dictionary=scalars,
                 write_statistics=scalars,
                 write_page_checksum=True,
-            ) as writer,
-        ):
-            for table in tables:
-                if len(table):
-                    writer.write_table(self.completed(table))
+            )
 
     def open(self, folder: Folder, name: str) -> pq.ParquetFile:
         """Opens a file after checking that this release can read it."""
         try:
-            file = pq.ParquetFile(folder.open(name), page_checksum_verification=True)
+            # Without the buffer, each column of a row group is one request to an object store.
+            file = pq.ParquetFile(
+                folder.open(name), pre_buffer=not folder.is_local, page_checksum_verification=True
+            )
         except pa.ArrowInvalid as error:
             raise BadInput(folder / name, f"not a whole Parquet file ({error})") from error
         footer = read_footer(file)

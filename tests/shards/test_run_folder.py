@@ -1,3 +1,4 @@
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 
@@ -12,6 +13,7 @@ from hardmile.engine.shards import (
     SAMPLES,
     Reject,
     RunFolder,
+    ShardWriter,
     UnitRecord,
     read_rows,
     read_samples,
@@ -85,3 +87,41 @@ def test_samples_of_version_1_read_whole_and_are_upgraded_when_their_run_goes_on
 def test_reading_a_folder_that_is_no_run_is_an_error(tmp_path):
     with pytest.raises(HardmileError, match=r"no run\.json"):
         list(read_samples(tmp_path))
+
+
+@pytest.mark.parametrize("lands", [False, True])
+def test_a_commit_that_failed_at_any_point_can_be_tried_again(tmp_path, monkeypatch, lands):
+    """With `lands`, the store makes the change and still reports a failure."""
+    publish, remove = Folder.publish, Folder.remove
+    for survived in range(4):  # two files are published, and two removed
+        run, operations = RunFolder(Folder.at(tmp_path / str(survived)), "mine"), count()
+        writer = ShardWriter(run)
+
+        def stash(scene, run=run):
+            made = {"rejects": [Reject(scene, "read", "why")], "failures": []}
+            return run.stash(UnitRecord(scene, 0, 1), run.pack(made))
+
+        @contextmanager
+        def failing(operations=operations, survived=survived):
+            fails = next(operations) == survived
+            if lands or not fails:
+                yield
+            if fails:
+                raise OSError("the store went away")
+
+        @contextmanager
+        def publishing(*args, failing=failing):
+            with failing(), publish(*args) as stream:
+                yield stream
+
+        for scene in SCENES[:2]:
+            writer.add(*stash(scene))
+        with monkeypatch.context() as patch, pytest.raises(OSError, match="went away"):
+            patch.setattr(Folder, "publish", publishing)
+            patch.setattr(Folder, "remove", failing()(remove))
+            writer.flush()
+        writer.add(*stash(SCENES[2]))
+        writer.flush()
+        assert [record.scene for record in run.committed()] == sorted(SCENES)
+        assert len(pq.read_table(tmp_path / str(survived) / "rejects")) == 3
+        assert run.pending.names() == [] and len(run.shards()) == 2
