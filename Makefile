@@ -1,15 +1,19 @@
 # The locked numpy, which the nuScenes devkit needs, has wheels for Python 3.11 and 3.12.
-PYTHON ?= $(firstword $(shell command -v python3.11; command -v python3.12) python3)
+PYTHON ?= $(firstword $(shell command -v python3.11; command -v python3.12; true) python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint requirements.lock --editable
+# Programs from conda-forge that tests run. Without one of these installers, the tests that need them skip.
+CONDA_PACKAGES := seaweedfs=4.18 shellcheck=0.11.0
+CONDA ?= $(firstword $(shell command -v micromamba; command -v mamba; command -v conda; true))
+TOOLS := $(CURDIR)/.venv/tools
 
 .PHONY: demo test lint lock
 
 demo: .venv/.base
 	$(BIN)/hardmile demo out=runs/demo
 
-test: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+test: .venv/.dev $(if $(CONDA),.venv/.tools)
+	PATH="$(TOOLS)/bin:$$PATH" $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -32,3 +36,8 @@ $(BIN)/pip:
 .venv/.dev: pyproject.toml requirements.lock | $(BIN)/pip
 	$(INSTALL) '.[nuscenes,world,cluster,dev]'
 	touch $@ .venv/.base
+
+.venv/.tools: Makefile | $(BIN)/pip
+	rm -rf "$(TOOLS)"
+	$(CONDA) create --quiet --yes --prefix "$(TOOLS)" --override-channels --channel conda-forge $(CONDA_PACKAGES)
+	touch $@

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from s3_server import s3_server
 from threadpoolctl import threadpool_limits
 from traffic_scenes import RULES
 
@@ -26,6 +27,15 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("the real logs in ../shared/data are absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """An S3 server with one bucket, which this process and its later children reach as `s3.uri`."""
+    with s3_server(tmp_path_factory.mktemp("s3")) as server, pytest.MonkeyPatch.context() as patch:
+        for name, value in server.environment.items():
+            patch.setenv(name, value)
+        yield server
 
 
 @pytest.fixture(scope="session")
