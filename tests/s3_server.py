@@ -108,9 +108,9 @@ def s3_server(folder):
         pytest.skip("SeaweedFS is absent: `make test` installs it, given micromamba, mamba or conda")
     folder = Path(folder).resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    # An empty volume of format 3. A new master waits 15 s before it makes one itself.
-    (folder / f"{BUCKET}_1.dat").write_bytes(bytes([3, 0, 0, 0, 0, 0, 0, 0]))
-    (folder / f"{BUCKET}_1.idx").touch()
+    # An empty volume of format 3. A new master waits 15 s before it makes one, or uses any but number 0.
+    (folder / f"{BUCKET}_0.dat").write_bytes(bytes([3, 0, 0, 0, 0, 0, 0, 0]))
+    (folder / f"{BUCKET}_0.idx").touch()
     parts = ("master", "volume", "filer", "s3")
     ports = _free_ports([f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")])
     options = ports | {
