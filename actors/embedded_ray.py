@@ -16,6 +16,7 @@ from hardmile.engine.storage.errors import HardmileError
 _SUBMITTED = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Ray sets it for a job's entry point
 _CLOSED_PORT = "http://127.0.0.1:9"
 
+LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 LOOPBACK_ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback, on Linux too
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -110,6 +111,8 @@ def _own_stop_signal() -> Iterator[None]:
 def worker_environment() -> dict[str, str]:
     """This process's import path, and one thread: the last bits of a matrix product depend on the number."""
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    if _SUBMITTED in os.environ:  # Ray unpacks the job's code on each machine, and sets the path to it
+        return threads
     return {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), **threads}
 
 

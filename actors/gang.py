@@ -1,15 +1,14 @@
 """Gangs of actors that each hold one model between them, and the actor that lends them out.
 
-Import it inside `embedded_ray`. Nothing here knows the model, so the lending actor needs no torch.
+Import it inside `connected_ray`. Nothing here knows the model, so the lending actor needs no torch.
 """
 
 import asyncio
 import os
 import pickle
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -30,21 +29,21 @@ class Terms:
     cpus: float  # for each rank
     gpus: float
     variables: Mapping[str, str]
-    folder: str  # for the files through which ranks find one another
     deadline_s: float
 
 
 class GangRank:
-    def gpus(self) -> list[str]:
-        return [str(gpu) for gpu in ray.get_gpu_ids()]
+    def place(self) -> tuple[str, list[str]]:
+        return ray.get_runtime_context().get_node_id(), [str(gpu) for gpu in ray.get_gpu_ids()]
 
-    def start(self, terms: Terms, index: int, gpus: Sequence[Sequence[str]], store: str) -> Any:
+    def start(self, terms: Terms, index: int, gpus: Sequence[Sequence[str]], token: str) -> Any:
         """`gpus` are every rank's. NCCL goes from card to card only among those that a process sees."""
         visible, device = sorted({gpu for own in gpus for gpu in own}), "cpu"
         if visible:
             os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible)
             device = f"cuda:{visible.index(gpus[index][0])}"
-        Path(store).parent.mkdir(parents=True, exist_ok=True)
+        node: Any = ray._private.worker._global_node
+        store = f"{node.get_session_dir_path()}/gang-{token}"
         self._index, self._model = index, pickle.loads(terms.build)(Seat(index, len(gpus), device, store))
         return self._model.conventions
 
@@ -55,52 +54,59 @@ class GangRank:
 
 class _Gang:
     def __init__(self, terms: Terms, group: PlacementGroup, size: int) -> None:
-        self._terms, self._group, self._size = terms, group, size
+        self._terms, self._group, self.size = terms, group, size
         self._ranks: list[Any] = []
-        self._conventions: Any = None
 
-    async def serve(self, request: ray.ObjectRef | None) -> Any:
-        """The first rank's answer; or without a request, the model's conventions."""
-        for attempt in range(1, MOST_ATTEMPTS + 1):
-            loading = not self._ranks
+    async def start(self) -> Any:
+        """Waits for its machine, loads the model, and gives its conventions."""
+        failures = 0
+        while True:
+            nodes: Sequence[str] = ()
             try:
-                if loading:
-                    await _within(START_S, self._start())
-                    loading = False
-                if request is None:
-                    return self._conventions
-                answers = asyncio.gather(*(rank.generate.remote(request) for rank in self._ranks))
-                return (await _within(self._terms.deadline_s, answers))[0]
+                self._ranks = [self._new_rank(index) for index in range(self.size)]
+                nodes, gpus = zip(
+                    *await asyncio.gather(*(r.place.remote() for r in self._ranks)), strict=True
+                )
+                token = uuid.uuid4().hex
+                starts = (r.start.remote(self._terms, i, gpus, token) for i, r in enumerate(self._ranks))
+                return (await _within(START_S, asyncio.gather(*starts)))[0]
             except (RayError, GangFailed) as error:
-                cause = getattr(error, "cause", None) or error
-                refused = isinstance(cause, HardmileError)
-                # The others may be waiting for this one in a collective, so none can be kept.
-                while self._ranks and (loading or self._size > 1 or not refused):
-                    ray.kill(self._ranks.pop())
-                if refused:
-                    raise cause from None
-                why = f"{type(cause).__name__}: {' '.join(str(cause).split())[:300]}"
-                if attempt < MOST_ATTEMPTS:
-                    print(f"Restarting a gang of the world model after {why}", flush=True)
-        if loading:
-            raise HardmileError(f"the world model failed to load {MOST_ATTEMPTS} times; the last: {why}")
-        raise GangFailed(f"the world model's gang failed {MOST_ATTEMPTS} times on one video; the last: {why}")
+                self.stop()
+                why = _explained(error)
+                failures += _are_alive(nodes)
+                if failures == MOST_ATTEMPTS:
+                    raise HardmileError(
+                        f"the world model failed to load {MOST_ATTEMPTS} times; the last: {why}"
+                    ) from None
 
-    async def _start(self) -> None:
-        terms, store = self._terms, f"{self._terms.folder}/{uuid.uuid4().hex}"
+    async def generate(self, request: ray.ObjectRef) -> Any:
+        answers = asyncio.gather(*(rank.generate.remote(request) for rank in self._ranks))
+        return (await _within(self._terms.deadline_s, answers))[0]
+
+    def stop(self) -> None:
+        while self._ranks:
+            ray.kill(self._ranks.pop())
+
+    def _new_rank(self, index: int) -> Any:
         actor: Any = ray.remote(GangRank)
-        self._ranks = [
-            actor.options(
-                num_cpus=terms.cpus,
-                num_gpus=terms.gpus,
-                runtime_env={"env_vars": dict(terms.variables)},
-                scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, index),
-            ).remote()
-            for index in range(self._size)
-        ]
-        gpus = await asyncio.gather(*(rank.gpus.remote() for rank in self._ranks))
-        starts = (rank.start.remote(terms, index, gpus, store) for index, rank in enumerate(self._ranks))
-        self._conventions, *_ = await asyncio.gather(*starts)
+        return actor.options(
+            num_cpus=self._terms.cpus,
+            num_gpus=self._terms.gpus,
+            runtime_env={"env_vars": dict(self._terms.variables)},
+            scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, index),
+        ).remote()
+
+
+def _are_alive(nodes: Collection[str]) -> bool:
+    return set(nodes) <= {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+
+
+def _explained(error: Exception) -> str:
+    """Raises the model's own refusals, which no restart would change."""
+    cause = getattr(error, "cause", None) or error
+    if isinstance(cause, HardmileError):
+        raise cause from None
+    return f"{type(cause).__name__}: {' '.join(str(cause).split())[:300]}"
 
 
 async def _within(seconds: float, work: Any) -> Any:
@@ -116,19 +122,60 @@ class GangLender:
     """Holds each lease itself, for one request, so a client that dies leaves no gang taken."""
 
     def __init__(self, terms: Terms, groups: Sequence[PlacementGroup], size: int) -> None:
-        self._gangs = [_Gang(terms, group, size) for group in groups]
-        self._free: asyncio.Queue[_Gang] = asyncio.Queue()
-        for gang in self._gangs:
-            self._free.put_nowait(gang)
+        self._free: asyncio.Queue[_Gang | HardmileError] = asyncio.Queue()
+        self._loading: set[asyncio.Task[None]] = set()
+        self._unstarted = [_Gang(terms, group, size) for group in groups]
+        self._conventions: Any = None
 
-    async def start(self) -> Any:
-        """Loads every gang's model, and gives its conventions."""
-        return (await asyncio.gather(*(gang.serve(None) for gang in self._gangs)))[0]
+    async def start(self, least: int) -> Any:
+        """Gives the model's conventions, once that many gangs are ready."""
+        try:
+            ready = [await _within(START_S, self._lease()) for _ in range(least)]
+        except GangFailed:
+            raise HardmileError(
+                f"{least} gangs found no room in {START_S:g} s; free are {ray.available_resources()}"
+            ) from None
+        for gang in ready:
+            self._free.put_nowait(gang)
+        return self._conventions
 
     async def generate(self, request: list[ray.ObjectRef]) -> Any:
         """In a list, the request goes straight from the client to the ranks."""
-        gang = await self._free.get()
-        try:
-            return await gang.serve(request[0])
-        finally:
+        for _ in range(MOST_ATTEMPTS):
+            gang = await self._lease()
+            try:
+                answer = await gang.generate(request[0])
+            except (RayError, GangFailed) as error:
+                if gang.size == 1 and isinstance(getattr(error, "cause", None), HardmileError):
+                    self._free.put_nowait(gang)
+                else:  # the other ranks may be waiting for this one in a collective
+                    self._restart(gang)
+                why = _explained(error)
+                print(f"Restarting a gang of the world model after {why}", flush=True)
+            else:
+                self._free.put_nowait(gang)
+                return answer
+        raise GangFailed(f"the world model's gang failed {MOST_ATTEMPTS} times on one video; the last: {why}")
+
+    async def _lease(self) -> _Gang:
+        while self._unstarted:
+            self._restart(self._unstarted.pop())
+        if isinstance(gang := await self._free.get(), HardmileError):
             self._free.put_nowait(gang)
+            raise gang
+        return gang
+
+    def _restart(self, gang: _Gang) -> None:
+        """In the background, so that requests go to the other gangs meanwhile."""
+
+        async def load() -> None:
+            try:
+                self._conventions = await gang.start()
+                self._free.put_nowait(gang)
+            except HardmileError as error:
+                self._free.put_nowait(error)
+
+        gang.stop()
+        task = asyncio.create_task(load())
+        self._loading.add(task)
+        task.add_done_callback(self._loading.discard)

@@ -5,7 +5,6 @@ Import it inside `embedded_ray`, which must set Ray's environment first.
 
 import os
 import signal
-import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -24,12 +23,11 @@ from ray.util.queue import Queue
 from hardmile.engine.learning import Rank, Report
 from hardmile.engine.storage import Folder, HardmileError
 
-from .embedded_ray import environment, worker_environment
+from .embedded_ray import LOOPBACK_INTERFACE, environment, worker_environment
 
 OnProgress = Callable[[Report], None]
 
 _MOST_CPU_WORKERS = 8  # each more has a smaller share of the batch, and the same gradients to average
-_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,10 @@ class Gang:
             variables, store = worker_environment(), None
             if one_machine:
                 store = f"{temp}/store"
-                variables |= {"GLOO_SOCKET_IFNAME": _LOOPBACK, "NCCL_SOCKET_IFNAME": _LOOPBACK}
+                variables |= {
+                    "GLOO_SOCKET_IFNAME": LOOPBACK_INTERFACE,
+                    "NCCL_SOCKET_IFNAME": LOOPBACK_INTERFACE,
+                }
                 cache = "TORCHINDUCTOR_CACHE_DIR"  # torch's optimisers create it, even unused
                 variables[cache] = os.environ.get(cache, f"{temp}/inductor")
             trainer = (_OneMachineTrainer if one_machine else TorchTrainer)(

@@ -1,10 +1,12 @@
 """The stages of a job. Each states its resources, sets up once, and then works on one Unit at a time."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import ClassVar, Generic, TypeVar
+
+import pyarrow as pa
 
 from hardmile.engine.editing.bounds import AnyBounds
 from hardmile.engine.editing.framing import render_variants
@@ -25,8 +27,8 @@ Model = TypeVar("Model")
 
 
 @dataclass(frozen=True)
-class Resources:
-    cpus: float = 1.0
+class Needs:
+    role: str = "other"  # the key under `cluster` that sizes its pool
     gpus: float = 0.0
 
 
@@ -44,7 +46,7 @@ class Resident(Generic[Model]):
 @dataclass
 class Stage:
     name: ClassVar[str]
-    resources: Resources = field(default=Resources(), kw_only=True)
+    needs: Needs = field(default=Needs(), kw_only=True)
 
     def applies_to(self, scene: Scene) -> bool:
         return True
@@ -144,10 +146,9 @@ def read(unit: Unit, for_planning: bool = True) -> None:
     _guarded(unit, "read", load)
 
 
-def run_stages(unit: Unit, stages: Sequence[Stage]) -> None:
-    for stage in stages:
-        if (scene := unit.scene) is not None and stage.applies_to(scene):
-            _guarded(unit, stage.name, partial(stage.work, unit, scene))
+def run_stage(unit: Unit, stage: Stage) -> None:
+    if (scene := unit.scene) is not None and stage.applies_to(scene):
+        _guarded(unit, stage.name, partial(stage.work, unit, scene))
 
 
 def _guarded(unit: Unit, stage: str, work: Callable[[], int]) -> None:
@@ -160,8 +161,8 @@ def _guarded(unit: Unit, stage: str, work: Callable[[], int]) -> None:
     unit.record.stage_seconds[stage] = time.perf_counter() - started
 
 
-def stash(unit: Unit, run: RunFolder, traffic: str) -> tuple[str, int]:
-    """Leaves the Unit's rows for the driver to commit."""
+def pack(unit: Unit, run: RunFolder, traffic: str) -> pa.RecordBatch:
+    """The Unit's rows, which it also counts in its record."""
     started, record = time.perf_counter(), unit.record
     first_samples = bool(unit.variants) and not unit.earlier.kinds.total()
     record.counts["unedited"] = sum(variant.edit == UNEDITED for variant in unit.variants)
@@ -176,4 +177,4 @@ def stash(unit: Unit, run: RunFolder, traffic: str) -> tuple[str, int]:
     packed = run.pack(rows)
     record.stage_items["commit"] = len(rows[run.tables[-1].name])
     record.stage_seconds["commit"] = time.perf_counter() - started
-    return run.stash(record, packed)
+    return packed

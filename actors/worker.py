@@ -1,9 +1,15 @@
 """The actor behind each step of a Ray Data plan."""
 
+import os
 import pickle
+import socket
+import time
 import traceback
-from collections.abc import Sequence
-from dataclasses import dataclass
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal, Self
 
 import numpy as np
 
@@ -11,9 +17,8 @@ from hardmile.engine.editing.unit import Unit
 from hardmile.engine.shards import RunFolder, UnitRecord
 from hardmile.engine.storage import HardmileError
 
-from .stages import Stage, read, run_stages, stash
-
-MOST_DEATHS = 3
+from .attempts import Attempts, patiently
+from .stages import Stage, pack, read, run_stage
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,11 @@ class Faulted:
 
     scene: str
     cause: str
-    stops_job: bool
+    # The scene's own sets it aside, a store's ends the job after this round, and the job's ends it at once.
+    blame: Literal["scene", "store", "job"]
+
+
+def _unwatched(stage: str) -> None: ...
 
 
 @dataclass
@@ -39,29 +48,79 @@ class Worker:
     stages: Sequence[Stage]
     run: RunFolder
     traffic: str
+    patience_s: float = 0.0
+    shared_paths: Sequence[str] = ()  # local ones that every machine must have
     reads: bool = True
     writes: bool = True
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+    _free_since: float = field(default_factory=time.perf_counter, init=False)
+
+    def for_pool(self, stages: Sequence[Stage], reads: bool, writes: bool) -> Self:
+        return replace(self, stages=stages, reads=reads, writes=writes)
+
+    def process(self, unit: Unit, entering: Callable[[str], None] = _unwatched) -> Unit | Finished:
+        idle_s, earlier = time.perf_counter() - self._free_since, set(unit.record.stage_seconds)
+        if self.reads:
+            entering("read")
+            read(unit, for_planning=self.run.job != "reconstruct")
+        for stage in self.stages:
+            entering(stage.name)
+            run_stage(unit, stage)
+        packed = None
+        if self.writes:
+            entering("commit")
+            packed = pack(unit, self.run, self.traffic)
+        record = unit.record
+        record.idle_seconds[" ".join(name for name in record.stage_seconds if name not in earlier)] = idle_s
+        self._free_since = time.perf_counter()
+        if packed is None:
+            return unit
+        try:
+            return Finished(record, *patiently(lambda: self.run.stash(record, packed), self.patience_s))
+        except OSError as error:
+            raise HardmileError(f"cannot write to {self.run.root}: {error}") from error
+
+    def persevere(self, row: bytes) -> Unit | Finished | Faulted:
+        """Each attempt starts from the pickled Unit, so that a retry gives the same rows."""
+        if isinstance(unit := pickle.loads(row), Faulted):
+            return unit
+        scene, attempts, unused = unit.record.scene, Attempts(self.token, unit.record), [unit]
+
+        def attempt() -> Unit | Finished:
+            return self.process(unused.pop() if unused else pickle.loads(row), attempts.entering)
+
+        outcome: Unit | Finished | Faulted | None = None
+        while outcome is None:
+            if cause := attempts.hopeless():
+                outcome = Faulted(scene, cause, "scene")
+                break
+            attempts.begin()
+            try:
+                self._check_paths()
+                outcome = patiently(attempt, self.patience_s)
+            except HardmileError as error:
+                outcome = Faulted(scene, str(error), "job")
+            except OSError as error:
+                outcome = Faulted(scene, str(error), "store")
+            except Exception:
+                attempts.raised(traceback.format_exc())
+                if any(stage.needs.gpus for stage in self.stages):
+                    os._exit(1)  # after a CUDA error, all else in this process would fail too
+        attempts.forget()
+        return outcome
+
+    def _check_paths(self) -> None:
+        for path in self.shared_paths:
+            if not Path(path).exists():
+                raise HardmileError(
+                    f"{path} is not on the machine {socket.gethostname()}; on a cluster, logs= and out= "
+                    "need an object store, or a filesystem that every machine mounts at the same place"
+                )
+
+
+class PoolActor:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = replace(worker)  # idle from now, by this machine's clock
 
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, list[bytes]]:
-        return {"unit": [pickle.dumps(self.process(pickle.loads(row))) for row in batch["unit"]]}
-
-    def process(self, unit: Unit | Faulted) -> Unit | Finished | Faulted:
-        if isinstance(unit, Faulted):
-            return unit
-        scene = unit.record.scene
-        try:
-            # Ray retries a dead actor's work for ever, so the deaths are counted on disk.
-            with self.run.attempt(unit.record) as deaths:
-                if deaths >= MOST_DEATHS:
-                    return Faulted(scene, f"its worker died {deaths} times: out of memory, or a crash", False)
-                if self.reads:
-                    read(unit, for_planning=self.run.job != "reconstruct")
-                run_stages(unit, self.stages)
-                if not self.writes:
-                    return unit
-                name, size = stash(unit, self.run, self.traffic)
-                return Finished(unit.record, name, size)
-        except HardmileError as error:
-            return Faulted(scene, str(error), stops_job=True)
-        except Exception:
-            return Faulted(scene, traceback.format_exc(), stops_job=False)
+        return {"unit": [pickle.dumps(self._worker.persevere(row)) for row in batch["unit"]]}

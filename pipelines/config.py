@@ -9,9 +9,10 @@ LEAST_SPLAT_WIDTH = 64
 WORLD_RENDERERS = ("world", "cosmos")
 _SPLAT_RENDERERS = ("auto", "splat")
 _RENDERERS = (*_SPLAT_RENDERERS, *WORLD_RENDERERS, "layout", "none")
+GPU_RENDERERS = ("splat", "auto", *WORLD_RENDERERS)
 _USED_BY = {
     **dict.fromkeys(("reconstructions", "assets"), _SPLAT_RENDERERS[::-1]),
-    "gpus": ("splat", "auto", *WORLD_RENDERERS),
+    "gpus": GPU_RENDERERS,
     **dict.fromkeys(("weights", "gangs", "steps", "guidance", "prompt", "deadline_s"), WORLD_RENDERERS),
     **dict.fromkeys(("ranks", "caching"), ("world",)),
 }
@@ -111,16 +112,34 @@ class RendererConfig:
 
 
 @dataclass
+class PoolConfig:
+    cpus: float = 1.0  # for each actor
+    memory_gb: float = 0.0
+    least: int = 1
+    most: int | None = None
+
+
+@dataclass
 class ClusterConfig:
     name: str = "local"
     address: str | None = None
     workers: int | None = None
+    patience_s: float = 60.0
+    render_gpus: float = 0.0
+    planner: PoolConfig = field(default_factory=PoolConfig)
+    traffic: PoolConfig = field(default_factory=PoolConfig)
+    renderer: PoolConfig = field(default_factory=PoolConfig)
+    other: PoolConfig = field(default_factory=PoolConfig)
 
     def __post_init__(self) -> None:
-        if self.name != "local":
-            raise ValueError(f"unknown cluster {self.name!r}; the only one is local")
         if self.workers is not None:
             at_least(self.workers, 1, "cluster.workers")
+        at_least(self.patience_s, 0, "cluster.patience_s")
+        for role, pool in vars(self).items():
+            if isinstance(pool, PoolConfig):
+                for key, least in {"cpus": 0.01, "memory_gb": 0, "least": 1, "most": pool.least}.items():
+                    if getattr(pool, key) is not None:
+                        at_least(getattr(pool, key), least, f"cluster.{role}.{key}")
 
 
 @dataclass
@@ -136,8 +155,12 @@ class JobConfig:
 @dataclass
 class IngestConfig(JobConfig):
     shard_mb: int = 256
+    max_failed_share: float = 0.5
+    dry_run: bool = False
 
     def __post_init__(self) -> None:
+        if not 0 <= self.max_failed_share <= 1:
+            raise ValueError(f"max_failed_share={self.max_failed_share} must be 0 to 1")
         at_least(self.shard_mb, 0, "shard_mb")
 
 

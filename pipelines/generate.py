@@ -3,7 +3,7 @@
 import hashlib
 from typing import Any
 
-from hardmile.actors.stages import Probe, Resources, Select, Simulate
+from hardmile.actors.stages import Needs, Probe, Select, Simulate
 from hardmile.engine.editing.edit_file import read_edit_file
 from hardmile.engine.editing.proposals import BuiltInEditor
 from hardmile.engine.planners import Senses
@@ -37,10 +37,10 @@ def generation_job(config: GenerateConfig) -> Job:
         config.seed,
         rendering.bounds,
         share,
-        resources=Resources(gpus=config.traffic.gpus),
+        needs=Needs("traffic", config.traffic.gpus),
     )
     choosing = [
-        Probe(mining.planner, mining.batch_size, config.seed, resources=mining.resources),
+        Probe(mining.planner, mining.batch_size, config.seed, needs=mining.needs),
         Select(share),
     ]
     # A planner without sensors is probed first, so that only the chosen variants get frames.

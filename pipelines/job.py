@@ -1,32 +1,36 @@
 """What every job over logs does: list the scenes, resume, stream Units in rounds, commit and sum up."""
 
 import time
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+from hardmile.actors.attempts import patiently
+from hardmile.actors.capacity import Room
 from hardmile.actors.embedded_ray import connected_ray
 from hardmile.actors.serving import ServedModel
 from hardmile.actors.stages import Stage
-from hardmile.actors.worker import Faulted
-from hardmile.engine.editing.rows import earlier_outlines
-from hardmile.engine.editing.unit import Earlier, Unit
+from hardmile.actors.worker import Faulted, Finished, Worker
+from hardmile.engine.editing.unit import Unit
 from hardmile.engine.logs import LogEntry, find_logs
-from hardmile.engine.shards import RunFolder, ShardWriter, UnitRecord
-from hardmile.engine.storage import Folder, HardmileError
+from hardmile.engine.shards import RunFolder, UnitRecord
+from hardmile.engine.storage import Folder
 
+from .committing import Committer
 from .config import IngestConfig
+from .dry_run import show_plan
+from .faults import Faults
+from .metrics import Metrics
+from .pools import Plan, planned
 from .progress import Progress, counted, say
-from .quotas import MOST_PER_UNIT, next_quotas
+from .quotas import MOST_PER_UNIT
 from .report import write_report
 from .resuming import claimed, mended_scenes
-from .streaming import gpus_needed, stream
+from .rounds import Rounds
+from .streaming import stream
 from .summary import conclude, summarise, summarise_quality
-
-_ROUND_FILE = "round.json"
-_HOPELESS_ERRORS = 2000
 
 
 @dataclass
@@ -55,87 +59,87 @@ class Job:
         )
         for note in logs.notes:
             say(note)
-        entries = {entry.scene_id: entry for entry in logs.entries}
-        with claimed(run, config, self.identity) as records:
-            mended = mended_scenes(run, logs.entries, records)
-            say(f"Found {counted(len(entries), 'scene')}" + (f"; resuming {run.root}" if records else ""))
-            faults: list[Faulted] = []
-            held: Mapping[str, float] = {}
-            with ExitStack() as stack:
-                while not faults and (units := self._next_round(run, entries, records, mended)):
-                    stack.enter_context(connected_ray(config.cluster.address))
-                    if self.served and not held:
-                        say("Loading the world model.")
-                        clients = min(config.cluster.workers or len(entries), len(entries))
-                        held = stack.enter_context(self.served.serving(clients, gpus_needed(self.stages)))
-                    faults = self._run_round(run, units, records, held)
-                    records, mended = run.committed(), mended - {unit.record.scene for unit in units}
-            if not faults:
-                run.pending.remove(_ROUND_FILE)
-
-            earlier_s = run.root.read_json("summary.json")["seconds"] if run.root.has("summary.json") else 0.0
-            summary = summarise(records, self.samples, earlier_s + time.perf_counter() - started)
-            summary |= summarise_quality(run) if self.name == "reconstruct" else {}
-            run.root.write_json("summary.json", summary)
-            if run.plans:
-                write_report(run.root)
+        if config.dry_run:
+            return show_plan(run, config, logs.entries, self.stages, self.served)
+        with claimed(run, config, self.identity) as (run, records):
+            say(f"Found {counted(len(logs.entries), 'scene')}" + (f"; resuming {run.root}" * bool(records)))
+            faults = Faults(config.max_failed_share)
+            records = self._run_rounds(run, logs.entries, records, faults)
+            summary = patiently(partial(self._sum_up, run, records, faults, started), self._patience_s)
         conclude(run, summary, faults)
         return summary
 
-    def _next_round(
-        self, run: RunFolder, entries: Mapping[str, LogEntry], records: Sequence[UnitRecord], mended: set[str]
-    ) -> list[Unit]:
-        """What is left of an interrupted round, or else a new one."""
-        history = defaultdict(list)
-        for record in records:
-            history[record.scene].append(record)
-        request = [self.samples, self.samples_per_scene]
-        left = {}
-        if (
-            run.pending.has(_ROUND_FILE)
-            and (stored := run.pending.read_json(_ROUND_FILE))["request"] == request
-        ):
-            left = {
-                s: quota
-                for s, (visit, quota) in stored["units"].items()
-                if s in entries and len(history[s]) == visit
-            }
-        if not left:
-            left = next_quotas(
-                entries, records, mended, self.samples, self.samples_per_scene, self.most_per_unit
-            )
-            units = {scene: (len(history[scene]), quota) for scene, quota in left.items()}
-            run.pending.write_json(_ROUND_FILE, {"request": request, "units": units})
+    @property
+    def _patience_s(self) -> float:
+        return self.config.cluster.patience_s
 
-        revisited = [scene for scene in left if any(record.counts["samples"] for record in history[scene])]
-        outlines = earlier_outlines(run.root, revisited) if revisited else {}
-        return [
-            Unit(
-                entries[scene],
-                UnitRecord(scene, len(history[scene]), quota),
-                Earlier.after(history[scene], outlines.get(scene, {})),
-            )
-            for scene, quota in sorted(left.items())
-        ]
+    def _run_rounds(
+        self, run: RunFolder, logs: Sequence[LogEntry], records: list[UnitRecord], faults: Faults
+    ) -> list[UnitRecord]:
+        entries, mended = {entry.scene_id: entry for entry in logs}, mended_scenes(run, logs, records)
+        rounds = Rounds(run, self.samples, self.samples_per_scene, self.most_per_unit)
+        with ExitStack() as stack:
+            run_round = None
+            while units := patiently(partial(rounds.next, entries, records, mended), self._patience_s):
+                run_round = run_round or stack.enter_context(self._workers(run, len(entries), faults))
+                run_round(units, records)
+                records = patiently(run.committed, self._patience_s)
+                if faults.stop or faults.postponed:  # later quotas depend on the whole of this round
+                    return records
+                mended -= {unit.record.scene for unit in units}
+                entries = {scene: entry for scene, entry in entries.items() if scene not in faults.set_aside}
+        patiently(rounds.finish, self._patience_s)
+        return records
+
+    @contextmanager
+    def _workers(
+        self, run: RunFolder, scenes: int, faults: Faults
+    ) -> Iterator[Callable[[Sequence[Unit], Sequence[UnitRecord]], None]]:
+        """Connects, checks that the job fits, and loads what outlasts a round."""
+        config = self.config
+        sources = (Folder.at(location) for location in (config.logs, config.maps) if location)
+        shared = [folder.path for folder in (*sources, run.root / "run.json") if folder.is_local]
+        worker = Worker(self.stages, run, self.traffic, self._patience_s, shared)
+        with connected_ray(config.cluster.address), ExitStack() as stack:
+            plan = planned(self.stages, self.served, config.cluster, Room.of_cluster(), scenes)
+            if self.served and plan.gangs:
+                say("Loading the world model.")
+                stack.enter_context(self.served.serving(plan.gangs))
+            yield partial(self._run_round, worker, plan, faults, Metrics(self.name))
 
     def _run_round(
-        self, run: RunFolder, units: Sequence[Unit], records: Sequence[UnitRecord], held: Mapping[str, float]
-    ) -> list[Faulted]:
-        faults: list[Faulted] = []
+        self,
+        worker: Worker,
+        plan: Plan,
+        faults: Faults,
+        metrics: Metrics,
+        units: Sequence[Unit],
+        records: Sequence[UnitRecord],
+    ) -> None:
+        outcome: Finished | Faulted
         with (
-            ShardWriter(run) as writer,
+            Committer(worker.run, self._patience_s) as committer,
             Progress(self.name, len(units), records) as progress,
+            closing(stream(units, plan, worker)) as outcomes,
         ):
-            for outcome in stream(units, self.stages, run, self.traffic, self.config.cluster.workers, held):
-                if not isinstance(outcome, Faulted):
-                    writer.add(outcome.pending_name, outcome.size)
-                    progress.advance(outcome.record)
-                    if progress.counts["planner_errors"] > _HOPELESS_ERRORS and not progress.counts["plans"]:
-                        return [Faulted(outcome.record.scene, "the planner gives no plans", stops_job=True)]
-                elif outcome.stops_job:
-                    raise HardmileError(outcome.cause)
-                else:
-                    if not faults:
-                        say(f"Scene {outcome.scene} met a fault:\n{outcome.cause}")
-                    faults.append(outcome)
-        return faults
+            for outcome in outcomes:
+                faults.note(outcome)
+                if isinstance(outcome, Finished):
+                    committer.add(outcome.pending_name, outcome.size)
+                progress.advance(outcome.record if isinstance(outcome, Finished) else None)
+                metrics.note(outcome, len(units) - progress.done)
+                if faults.stop:
+                    break
+
+    def _sum_up(
+        self, run: RunFolder, records: Sequence[UnitRecord], faults: Faults, started: float
+    ) -> dict[str, Any]:
+        earlier_s = run.root.read_json("summary.json")["seconds"] if run.root.has("summary.json") else 0.0
+        summary = summarise(records, self.samples, earlier_s + time.perf_counter() - started)
+        summary["set_aside"] = faults.set_aside | faults.postponed
+        summary["shards"] = run.shards()
+        summary |= summarise_quality(run) if self.name == "reconstruct" else {}
+        run.root.write_json("summary.json", summary)
+        if run.plans:
+            write_report(run.root)
+        return summary

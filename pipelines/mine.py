@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hardmile.actors.stages import Mine, Resources
+from hardmile.actors.stages import Mine, Needs
 
 from .config import MineConfig
 from .job import Job
@@ -21,7 +21,7 @@ def mining_stage(config: MineConfig) -> Mine:
     planner = config.planner
     resident = resident_planner(planner, config.seed)
     return Mine(
-        resident, planner.batch_size, config.stand_ins, config.seed, resources=Resources(gpus=planner.gpus)
+        resident, planner.batch_size, config.stand_ins, config.seed, needs=Needs("planner", planner.gpus)
     )
 
 

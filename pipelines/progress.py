@@ -1,7 +1,7 @@
 """What a job prints while it runs."""
 
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Self
@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # it imports torch
     from hardmile.engine.learning import Report
 
 _LINE_EVERY_S = 10.0
+_RECENT_SCENES = 2000
 
 
 def say(text: str) -> None:
@@ -32,10 +33,10 @@ def shown_losses(losses: Mapping[str, float]) -> str:
 class Bar:
     """A bar on a terminal; in a log file, a line now and then."""
 
-    def __init__(self, text: str, total: int | None, *more: progress.ProgressColumn) -> None:
+    def __init__(self, text: str, total: int | None) -> None:
         self.last_line = time.monotonic()
         console = Console()
-        columns = (progress.BarColumn(), progress.TextColumn("{task.description}"), *more)
+        columns = (progress.BarColumn(), progress.TextColumn("{task.description}"))
         self.bar = progress.Progress(*columns, console=console, disable=not console.is_terminal)
         self.task = self.bar.add_task(text, total=total)
 
@@ -75,21 +76,28 @@ class Progress(Bar):
         self.counts: Counter[str] = Counter()
         for record in earlier:
             self._count(record)
-        super().__init__(self._describe(), units, progress.TimeRemainingColumn())
+        # The rate is of the last scenes only, as the cluster grows and shrinks.
+        self._recent = deque([(time.monotonic(), 0, self.counts["samples"])], _RECENT_SCENES)
+        super().__init__(self._describe(), units)
 
-    def advance(self, record: UnitRecord) -> None:
+    def advance(self, record: UnitRecord | None) -> None:
         self.done += 1
-        self._count(record)
-        self.show(self._describe(), self.done, self.units)
+        if record:
+            self._count(record)
+        self._recent.append((time.monotonic(), self.done, self.counts["samples"]))
+        self.show(f"{self._describe()}; {self._pace()}", self.done, self.units)
 
     def _count(self, record: UnitRecord) -> None:
         self.counts.update(failures=record.failure_kinds.total(), samples=record.counts["samples"])
-        self.counts.update(
-            plans=record.counts["windows_planned"], planner_errors=record.rejected["planner_error"]
-        )
 
     def _describe(self) -> str:
         shown = {"mine": ("failures",), "generate": ("failures", "samples")}.get(self.job, ())
         return ", ".join(
             [f"{self.done:,} of {self.units:,} scenes", *(f"{self.counts[k]:,} {k}" for k in shown)]
         )
+
+    def _pace(self) -> str:
+        seconds, scenes, samples = (b - a for a, b in zip(self._recent[0], self._recent[-1], strict=True))
+        amount, noun = (samples, "samples") if self.job == "generate" else (scenes, "scenes")
+        left = timedelta(seconds=round(seconds / scenes * (self.units - self.done)))
+        return f"{3600 * amount / seconds:,.0f} {noun} an hour" + f", {left} left" * (self.done < self.units)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from hardmile.actors.splat_stages import ReconstructAndExport, RequirePictures
-from hardmile.actors.stages import Resources
+from hardmile.actors.stages import Needs
 
 from .config import ReconstructConfig
 from .job import Job
@@ -20,6 +20,6 @@ def reconstruct(**settings: Any) -> dict[str, Any]:
 
 def reconstruction_job(config: ReconstructConfig) -> Job:
     identity = {key: getattr(config, key) for key in _DECIDING}
-    renderer, needs = resident_splats(config.out, identity, config.gpus), Resources(gpus=config.gpus)
-    stages = [RequirePictures(resources=needs), ReconstructAndExport(renderer, resources=needs)]
+    renderer, needs = resident_splats(config.out, identity, config.gpus), Needs("renderer", config.gpus)
+    stages = [RequirePictures(needs=needs), ReconstructAndExport(renderer, needs=needs)]
     return Job("reconstruct", config, stages, identity)

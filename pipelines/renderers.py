@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from hardmile.actors.serving import ServedModel
 from hardmile.actors.splat_stages import Reconstruct, RenderSplats, RequirePictures
-from hardmile.actors.stages import Render, Resident, Resources, Stage
+from hardmile.actors.stages import Needs, Render, Resident, Stage
 from hardmile.actors.world_stages import CheckWorld, RenderWorld
 from hardmile.engine.editing.bounds import AnyBounds, Bounds, CameraBounds
 from hardmile.engine.planners import Senses
@@ -64,10 +64,10 @@ def plan_rendering(config: GenerateConfig, planner: Senses, reference_images: bo
         identity |= {
             key: getattr(own, key) for key in ("unedited_share", "steps", "guidance", "prompt", "caching")
         }
-        town_only, resources = name == "world" and not own.weights, Resources(gpus=config.planner.gpus)
+        town_only, needs = name == "world" and not own.weights, Needs("planner", config.planner.gpus)
         return Rendering(
             identity | {"weights": weights.split()[-1]},
-            [CheckWorld(renderer, planner.sensors, town_only, resources=resources)],
+            [CheckWorld(renderer, planner.sensors, town_only, needs=needs)],
             frames=[RenderWorld(renderer, name, weights, frames, bool(planner.sensors))],
             most_per_unit=most_per_unit,
             bounds=lambda scene: CameraBounds(renderer.cameras(scene)),
@@ -85,15 +85,15 @@ def plan_rendering(config: GenerateConfig, planner: Senses, reference_images: bo
         more["lenders"] = tuple(run / RECONSTRUCTIONS / name for name in names)
         identity["assets"] = _digest(made_with, names)
     settings = {"width": max(own.width, LEAST_SPLAT_WIDTH), "passes": own.passes, "seed": config.seed}
-    splats, needs = resident_splats(config.out, settings, own.gpus, **more), Resources(gpus=own.gpus)
+    splats, needs = resident_splats(config.out, settings, own.gpus, **more), Needs("renderer", own.gpus)
     # A planner with sensors never meets schematic frames unasked.
     required = name == "splat" or bool(planner.sensors)
     return Rendering(
         identity,
-        [RequirePictures(resources=Resources(gpus=config.planner.gpus))] if required else [],
+        [RequirePictures(needs=Needs("planner", config.planner.gpus))] if required else [],
         [
-            Reconstruct(splats, resources=needs),
-            RenderSplats(splats, frames, own.min_coverage, bool(planner.sensors), resources=needs),
+            Reconstruct(splats, needs=needs),
+            RenderSplats(splats, frames, own.min_coverage, bool(planner.sensors), needs=needs),
         ],
         [] if required else [Render(Resident(build), "layout", frames, skips_pictured=True)],
         most_per_unit,

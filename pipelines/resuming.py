@@ -1,10 +1,9 @@
 """Whether a job may write into `out=`: it must be new, or a run of the same job with the same inputs."""
 
-import fcntl
 from collections.abc import Iterator, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 from hardmile.engine.logs import LogEntry
 from hardmile.engine.shards import RECONSTRUCTIONS, REJECTS, RunFolder, UnitRecord, read_rows
 from hardmile.engine.storage import Folder, HardmileError
+from hardmile.engine.storage.claim import only_writer
 
 from .config import JobConfig, flatten
 
@@ -20,13 +20,16 @@ _LIBRARIES = ("hardmile", "numpy", "numba", "pyarrow", "ray", "torch")
 
 
 @contextmanager
-def claimed(run: RunFolder, config: JobConfig, identity: Mapping[str, Any]) -> Iterator[list[UnitRecord]]:
-    """Holds `out=` for this job, and gives its committed Units.
+def claimed(
+    run: RunFolder, config: JobConfig, identity: Mapping[str, Any]
+) -> Iterator[tuple[RunFolder, list[UnitRecord]]]:
+    """Holds `out=` for this job, and gives it fenced, with its committed Units.
 
     `identity` is everything, other than the logs, that decides the rows.
     """
     manifest = run_manifest(run.job, config, identity)
-    with only_writer(run.root):
+    with only_writer(run.root) as root:
+        run = replace(run, root=root)
         ours = {
             "pending",
             "summary.json",
@@ -37,7 +40,7 @@ def claimed(run: RunFolder, config: JobConfig, identity: Mapping[str, Any]) -> I
         stored = stored_manifest(run.root, run.job, ours)
         records = _resume(run, stored, manifest) if stored else []
         run.root.write_json("run.json", manifest)
-        yield records
+        yield run, records
 
 
 @contextmanager
@@ -63,25 +66,6 @@ def run_manifest(job: str, config: JobConfig, identity: Mapping[str, Any]) -> di
         "identity": dict(flatten({"hardmile": version("hardmile"), **identity})),
         "versions": {library: version(library) for library in _LIBRARIES},
     }
-
-
-@contextmanager
-def only_writer(root: Folder) -> Iterator[None]:
-    """The system frees the lock when its holder dies, so a killed job never blocks its restart."""
-    if not root.is_local:
-        yield
-        return
-    if Path(root.path).is_file():
-        raise HardmileError(f"{root} is a file; out= needs a folder")
-    Path(root.path).mkdir(parents=True, exist_ok=True)
-    with Path(root.path, ".lock").open("a") as lock:
-        try:
-            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            raise HardmileError(
-                f"another job is writing to {root}; wait for it, or choose another out="
-            ) from None
-        yield
 
 
 def stored_manifest(root: Folder, job: str, ours: Set[str]) -> dict[str, Any] | None:

@@ -3,8 +3,9 @@
 import difflib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from hydra import compose, initialize
@@ -15,11 +16,12 @@ from omegaconf.errors import OmegaConfBaseException
 
 from hardmile.engine.storage.errors import HardmileError
 
-from .config import flatten
+from .config import GPU_RENDERERS, flatten
 
 Config = TypeVar("Config")
 
 _OPEN_GROUP = "planner.args"
+_PROFILES = {file.stem: file for file in sorted(Path(__file__).with_name("profiles").glob("*.yaml"))}
 
 
 def _as_value(value: Any) -> Any:
@@ -33,13 +35,29 @@ def _as_value(value: Any) -> Any:
     return value
 
 
-def _defaults(schema: type) -> DictConfig:
-    name = f"hardmile_{schema.__name__}"
-    ConfigStore.instance().store(name, schema)
+def _defaults(schema: type, profile: str | None) -> DictConfig:
+    name, store = f"hardmile_{schema.__name__}", ConfigStore.instance()
+    store.store(name, schema)
+    overrides = []
+    if profile and profile != "local":
+        if profile not in _PROFILES:
+            raise HardmileError(f"unknown cluster {profile!r}; use local, {', '.join(_PROFILES)}")
+        store.store(profile, OmegaConf.load(_PROFILES[profile]), "hardmile_cluster", package="cluster")
+        overrides = [f"+hardmile_cluster={profile}"]
     if GlobalHydra.instance().is_initialized():  # the caller is a Hydra application
-        return compose(name)
+        return compose(name, overrides)
     with initialize(version_base=None):
-        return compose(name)
+        return compose(name, overrides)
+
+
+def _give_gpus(config: DictConfig, given: Collection[str]) -> None:
+    """`cluster.render_gpus` is the default wherever pictures are made."""
+    if not (gpus := OmegaConf.select(config, "cluster.render_gpus")):
+        return
+    if "renderer" in config and config.renderer.name in GPU_RENDERERS and "renderer.gpus" not in given:
+        config.renderer.gpus = gpus
+    if "gpus" in config and OmegaConf.select(config, "model") in (None, "world") and "gpus" not in given:
+        config.gpus = gpus
 
 
 def resolve(schema: type[Config], settings: Mapping[str, Any]) -> Config:
@@ -47,9 +65,11 @@ def resolve(schema: type[Config], settings: Mapping[str, Any]) -> Config:
 
     Values bypass Hydra's override grammar, which rejects `café` and `~/x` and reads `2024_01` as a number.
     """
-    config = _defaults(schema)
+    given = dict(flatten(settings))
+    profile = given.get("cluster", given.get("cluster.name"))
+    config = _defaults(schema, profile and str(profile))
     known = dict(flatten(asdict(schema())))  # type: ignore[call-overload]
-    for key, value in flatten(settings):
+    for key, value in given.items():
         key = f"{key}.name" if f"{key}.name" in known else key
         is_open = key.startswith(_OPEN_GROUP + ".") and "planner.name" in known
         if key not in known and not is_open:
@@ -64,6 +84,7 @@ def resolve(schema: type[Config], settings: Mapping[str, Any]) -> Config:
             OmegaConf.update(config, key, _as_value(value), force_add=is_open)
         except OmegaConfBaseException as error:
             raise HardmileError(f"{key}={value}: {str(error).splitlines()[0]}") from error
+    _give_gpus(config, given)
     if missing := sorted(key.removesuffix(".name") for key in OmegaConf.missing_keys(config)):
         raise HardmileError("missing " + " and ".join(f"{key}=" for key in missing))
     try:

@@ -2,77 +2,47 @@
 
 import logging
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Generator, Sequence
 
 from hardmile.actors.embedded_ray import worker_environment
-from hardmile.actors.stages import Resources, Stage
-from hardmile.actors.worker import Faulted, Finished, Worker
+from hardmile.actors.worker import Faulted, Finished, PoolActor, Worker
 from hardmile.engine.editing.unit import Unit
-from hardmile.engine.shards import RunFolder
-from hardmile.engine.storage import HardmileError
+
+from .pools import Plan
+
+_MOST_DEATHS_AT_START = 20  # in a row. A spot machine that goes takes all its starting actors along.
+# Units for each actor. From here on, a second one waiting at an actor saves more than it delays the end.
+_LONG_QUEUE = 16
 
 
-def stream(
-    units: Sequence[Unit],
-    stages: Sequence[Stage],
-    run: RunFolder,
-    traffic: str,
-    workers: int | None,
-    held: Mapping[str, float],
-) -> Iterator[Finished | Faulted]:
-    """Yields each Unit's outcome as it finishes. Ray must be running, and gangs have `held` of it."""
-    import ray
+def stream(units: Sequence[Unit], plan: Plan, worker: Worker) -> Generator[Finished | Faulted, None, None]:
+    """Yields each Unit's outcome as it finishes. Ray must be running."""
     import ray.data
 
-    groups, whole = _groups(stages), ray.cluster_resources()
-    supply = {name: amount - held.get(name, 0.0) for name, amount in whole.items()}
-    sizes = _pool_sizes(groups, supply, min(workers or int(whole["CPU"]), len(units)))
-    # Pools wait on one another, so they share the cores rather than each reserving its own.
-    share = min(
-        supply["CPU"] / sum(size * need.cpus for size, (need, _) in zip(sizes, groups, strict=True)), 1.0
-    )
-
-    context = ray.data.DataContext.get_current().copy()
+    pools, context = plan.pools, ray.data.DataContext.get_current().copy()
     context.enable_progress_bars = False
     context.print_on_execution_start = False
+    context.max_consecutive_actor_init_deaths = _MOST_DEATHS_AT_START + max(p.need.largest for p in pools)
+    context.autoscaling_config.actor_pool_util_upscaling_threshold = 1.0  # grow when every actor is busy
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     with ray.data.DataContext.current(context):
-        plan: ray.data.Dataset = ray.data.from_items(
+        rows: ray.data.Dataset = ray.data.from_items(
             [{"unit": pickle.dumps(unit)} for unit in units], override_num_blocks=len(units)
         )
-    for index, ((need, group), size) in enumerate(zip(groups, sizes, strict=True)):
-        plan = plan.map_batches(
-            Worker,
-            fn_constructor_args=(group, run, traffic, index == 0, index == len(groups) - 1),
+    for index, pool in enumerate(pools):
+        need = pool.need.at_most(len(units))
+        queued = not need.gpus and len(units) > _LONG_QUEUE * need.largest
+        rows = rows.map_batches(
+            PoolActor,
+            fn_constructor_args=(worker.for_pool(pool.stages, index == 0, index == len(pools) - 1),),
             batch_size=1,
-            compute=ray.data.ActorPoolStrategy(size=size),
-            num_cpus=int(need.cpus * share * 100) / 100,
+            compute=ray.data.ActorPoolStrategy(
+                min_size=need.least, max_size=need.largest, max_tasks_in_flight_per_actor=1 + queued
+            ),
+            num_cpus=need.cpus,
             num_gpus=need.gpus,
+            memory=need.memory_gb * 2**30 if plan.reserves_memory and need.memory_gb else None,
             runtime_env={"env_vars": worker_environment()},
         )
-    for batch in plan.iter_batches(batch_size=None, prefetch_batches=0):
+    for batch in rows.iter_batches(batch_size=None, prefetch_batches=0):
         yield from map(pickle.loads, batch["unit"])
-
-
-def _groups(stages: Sequence[Stage]) -> list[tuple[Resources, list[Stage]]]:
-    groups = [(key, list(group)) for key, group in groupby(stages, key=lambda stage: stage.resources)]
-    return groups or [(Resources(), [])]
-
-
-def gpus_needed(stages: Sequence[Stage]) -> float:
-    """With one actor in each pool."""
-    return sum(need.gpus for need, _ in _groups(stages))
-
-
-def _pool_sizes(
-    groups: Sequence[tuple[Resources, list[Stage]]], supply: dict[str, float], most: int
-) -> list[int]:
-    needed, present = sum(need.gpus for need, _ in groups), supply.get("GPU", 0.0)
-    if needed > present + 1e-9:
-        names = " and ".join(stage.name for need, group in groups if need.gpus for stage in group)
-        raise HardmileError(
-            f"{names} need {needed:g} GPUs in all and there are {present:g}; "
-            "lower planner.gpus, traffic.gpus, renderer.gpus or gpus"
-        )
-    return [min(most, max(int(present / needed), 1)) if need.gpus else most for need, _ in groups]

@@ -1,15 +1,15 @@
 """A run's totals, from the footers of its shards, and the closing words of a job."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice, product
 from statistics import fmean
 from typing import Any
 
-from hardmile.actors.worker import Faulted
 from hardmile.engine.shards import QUALITY, RECONSTRUCTIONS, REJECTS, Reject, RunFolder, UnitRecord, read_rows
 from hardmile.engine.storage import HardmileError
 
+from .faults import Faults
 from .progress import counted, say
 
 _COUNTS = (
@@ -39,6 +39,7 @@ def _total(counters: Iterable[Mapping[str, Any]]) -> Counter[str]:
 def summarise(records: Sequence[UnitRecord], requested: int | None, seconds: float) -> dict[str, Any]:
     counts, failures = _total(r.counts for r in records), _total(r.failure_kinds for r in records)
     items, stage_seconds = _total(r.stage_items for r in records), _total(r.stage_seconds for r in records)
+    utilisation = _utilisation(records)
     read = {record.scene for record in records if not record.skipped}
     skipped = {record.scene: record.skipped for record in records if record.scene not in read}
     return {
@@ -54,8 +55,25 @@ def summarise(records: Sequence[UnitRecord], requested: int | None, seconds: flo
         "failure_kinds": dict(failures.most_common()),
         "sample_kinds": dict(_total(r.sample_kinds for r in records).most_common()),
         "rejected": dict(_total(r.rejected for r in records).most_common()),
-        "stages": {name: {"items": items[name], "seconds": round(s, 3)} for name, s in stage_seconds.items()},
+        "stages": {
+            name: {"items": items[name], "seconds": round(s, 3), "utilisation": utilisation.get(name)}
+            for name, s in stage_seconds.items()
+        },
+        "bottleneck": max(utilisation, key=utilisation.__getitem__, default=None),
     }
+
+
+def _utilisation(records: Sequence[UnitRecord]) -> dict[str, float]:
+    """The share of its actors' lives that each stage took."""
+    busy: defaultdict[str, float] = defaultdict(float)
+    alive = busy.copy()
+    for record in records:
+        for stages, idle_s in record.idle_seconds.items():
+            seconds = {name: record.stage_seconds[name] for name in stages.split()}
+            for name, own_s in seconds.items():
+                busy[name] += own_s
+                alive[name] += idle_s + sum(seconds.values())
+    return {name: round(busy[name] / alive[name], 3) for name in busy}
 
 
 def summarise_quality(run: RunFolder) -> dict[str, float | None]:
@@ -84,10 +102,11 @@ def _rejects(run: RunFolder, reasons: Iterable[str], most: int) -> list[Reject]:
     return list(islice(read_rows(run.root, REJECTS, ("reason", list(reasons))), most))
 
 
-def conclude(run: RunFolder, summary: Mapping[str, Any], faults: Sequence[Faulted]) -> None:
+def conclude(run: RunFolder, summary: Mapping[str, Any], faults: Faults) -> None:
     """Prints what was done and where to look, and raises if the job did not do its work."""
     skips = _rejects(run, summary["skipped"], _SKIPS_SHOWN)
-    if summary["scenes_skipped"] and not summary["scenes_read"] and not faults:
+    refusal = faults.refusal(summary["scenes_read"])
+    if summary["scenes_skipped"] and not summary["scenes_read"] and not summary["set_aside"]:
         raise HardmileError(
             f"no scene could be read{_listed(summary['skipped'])}; {skips[0].file}: {skips[0].cause}"
         )
@@ -95,6 +114,11 @@ def conclude(run: RunFolder, summary: Mapping[str, Any], faults: Sequence[Faulte
     say(f"Read {counted(summary['scenes_read'], 'scene')}, skipped {skipped}.")
     for skip in skips:
         say(f"  {skip.file}: {skip.cause}")
+    if summary["set_aside"]:
+        say(
+            f"Set aside {counted(len(summary['set_aside']), 'scene')}, with the causes in summary.json. "
+            "The same command tries them again."
+        )
     if run.plans:
         say(
             f"The planner failed in {summary['failures']:,} of {summary['windows_planned']:,} windows"
@@ -122,7 +146,7 @@ def conclude(run: RunFolder, summary: Mapping[str, Any], faults: Sequence[Faulte
         )
     if run.job == "reconstruct" and summary["scenes_read"]:
         _say_quality(run, summary)
-    if summary["shortfall"] and summary["samples"] and not faults:
+    if summary["shortfall"] and summary["samples"] and not refusal:
         say(
             f"That is {summary['shortfall']:,} short of samples={summary['samples_requested']}: "
             "nearly every further edit of these logs is refused. Add logs and run again."
@@ -131,12 +155,8 @@ def conclude(run: RunFolder, summary: Mapping[str, Any], faults: Sequence[Faulte
     if run.plans:
         say(f"Report: {run.root / 'report.html'}")
 
-    if faults:
-        last_line = faults[0].cause.strip().splitlines()[-1]
-        raise HardmileError(
-            f"{counted(len(faults), 'scene')} met a fault and stayed out of the output; "
-            f"the same command tries them again. {faults[0].scene}: {last_line}"
-        )
+    if refusal:
+        raise HardmileError(refusal)
     if run.plans and not summary["windows_planned"]:
         raise HardmileError(
             "no window could be mined: one needs a vehicle on a lane that drives well for 6.5 s"

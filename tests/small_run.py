@@ -1,6 +1,6 @@
 """A real run's folder, made in this process without Ray."""
 
-from hardmile.actors.worker import Finished, Worker
+from hardmile.actors.worker import Worker
 from hardmile.engine.editing.unit import Unit
 from hardmile.engine.logs import find_logs, write_scenes
 from hardmile.engine.shards import RunFolder, UnitRecord
@@ -34,12 +34,11 @@ def small_run(folder, scenes=None, job="generate", quota=4, **settings):
         work = Job("mine", config, [mining_stage(config)], mining_identity(config))
 
     run = RunFolder(Folder.at(work.config.out), job)
-    worker = Worker(work.stages, run, work.traffic)
-    with claimed(run, work.config, work.identity) as records:
+    with claimed(run, work.config, work.identity) as (fenced, records):
+        worker = Worker(work.stages, fenced, work.traffic)
         done = {record.scene for record in records}
         for entry in (entry for entry in find_logs(work.config.logs).entries if entry.scene_id not in done):
             outcome = worker.process(Unit(entry, UnitRecord(entry.scene_id, 0, quota)))
-            assert isinstance(outcome, Finished), outcome
             run.commit([outcome.pending_name])
         run.root.write_json("summary.json", summarise(run.committed(), work.samples, seconds=1.0))
     return run.root

@@ -90,6 +90,8 @@ class UnitRecord:
     rejected: Counter[str] = field(default_factory=Counter)
     stage_items: Counter[str] = field(default_factory=Counter)
     stage_seconds: dict[str, float] = field(default_factory=dict)
+    # How long each actor had waited for this Unit, by the stages that it then ran, as in "read mine".
+    idle_seconds: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> Self:

@@ -16,6 +16,7 @@ from served_world import open_to_die_once, random_world
 from small_run import small_run
 from stand_in_world import Tracer, Unreliable, open_tracer
 
+from hardmile.actors.capacity import Resources
 from hardmile.actors.serving import GangFailed, ServedModel
 from hardmile.engine.editing.edit_file import read_edit_file
 from hardmile.engine.logs import find_logs
@@ -226,9 +227,9 @@ def assert_nothing_is_reserved():
 
 def test_a_gang_outlives_a_late_rank_gives_up_on_a_fatal_video_and_is_freed_by_ctrl_c(shared_ray, tmp_path):
     served = ServedModel(Unreliable, ranks=2, gpus=0.5, deadline_s=3)
-    with pytest.raises(KeyboardInterrupt), served.serving(clients=4) as held:
+    with pytest.raises(KeyboardInterrupt), served.serving(Resources()):
         first = served.generate()
-        assert (served.conventions, held["GPU"], served.generate()) == ("its conventions", 1, first)
+        assert (served.conventions, served.generate()) == ("its conventions", first)
         assert served.generate("hang", tmp_path / "once") != first
         with pytest.raises(GangFailed, match="failed 3 times on one video"):
             served.generate("die")
@@ -238,19 +239,12 @@ def test_a_gang_outlives_a_late_rank_gives_up_on_a_fatal_video_and_is_freed_by_c
 
 def test_gangs_work_side_by_side_and_a_refusal_keeps_its_reason(shared_ray):
     served = ServedModel(Unreliable, gpus=0.5)
-    with served.serving(clients=4), ThreadPoolExecutor(2) as clients:
+    with served.serving(Resources(least=2)), ThreadPoolExecutor(2) as clients:
         before = set(clients.map(served.generate, ["answer"] * 4))
         with pytest.raises(BadInput) as refusal:
             served.generate("refuse")
         assert refusal.value.reason == "a_reason"
         assert len(before) == 2 and {served.generate(), served.generate()} == before
-    assert_nothing_is_reserved()
-
-
-def test_a_plan_that_does_not_fit_is_refused_with_need_and_supply(shared_ray):
-    for served, others in ((ServedModel(Unreliable, 2, gpus=1), 0), (ServedModel(Unreliable, gpus=1), 0.5)):
-        with pytest.raises(HardmileError, match=rf"needs 1 x {served.ranks} GPUs.* {others}; there are 1\."):
-            served.serving(1, others).__enter__()
     assert_nothing_is_reserved()
 
 

@@ -1,0 +1,65 @@
+"""The scenes that failed in this run of a job, and whether it is worth going on."""
+
+from dataclasses import dataclass, field
+
+from hardmile.actors.worker import Faulted, Finished
+from hardmile.engine.storage import HardmileError
+
+from .progress import say
+
+_LEAST_FAILED = 10  # before their share means anything
+_HOPELESS_PLANNER_ERRORS = 2000
+
+
+@dataclass
+class Faults:
+    most_share: float
+    set_aside: dict[str, str] = field(default_factory=dict)  # causes, by scene
+    postponed: dict[str, str] = field(default_factory=dict)  # for a store's fault
+    stop: str = ""  # why the job ends early
+    _seen: set[str] = field(default_factory=set)
+    _unreadable: int = 0
+    _plans: int = 0
+    _planner_errors: int = 0
+
+    def note(self, outcome: Finished | Faulted) -> None:
+        if isinstance(outcome, Finished):
+            record = outcome.record
+            self._seen.add(record.scene)
+            self._unreadable += record.skipped == "unreadable"
+            self._plans += record.counts["windows_planned"]
+            self._planner_errors += record.rejected["planner_error"]
+        elif outcome.blame == "job":
+            raise HardmileError(outcome.cause)
+        else:
+            self._seen.add(outcome.scene)
+            causes = self.set_aside if outcome.blame == "scene" else self.postponed
+            say(f"{outcome.scene} is set aside: {last_words(outcome.cause) if causes else outcome.cause}")
+            causes[outcome.scene] = outcome.cause
+
+        if self._planner_errors > _HOPELESS_PLANNER_ERRORS and not self._plans:
+            self.stop = "the planner gives no plans"
+        failed = self._unreadable + len(self.set_aside) + len(self.postponed)
+        if failed >= _LEAST_FAILED and failed > self.most_share * len(self._seen):
+            self.stop = (
+                f"stopped early, as {failed:,} of the first {len(self._seen):,} scenes failed; "
+                "mend the cause, or pass max_failed_share=1 to go on"
+            )
+
+    def refusal(self, scenes_done: int) -> str:
+        """Why the job has not done its work, if so."""
+        causes = self.postponed or self.set_aside
+        example = "".join(f". {scene}: {last_words(cause)}" for scene, cause in list(causes.items())[:1])
+        if self.stop:
+            return self.stop + example
+        if self.postponed:
+            return f"a store failed for {len(causes):,} of the scenes; the same command resumes{example}"
+        if len(causes) > self.most_share * (scenes_done + len(causes)) or (causes and not scenes_done):
+            return f"{len(causes):,} of {scenes_done + len(causes):,} scenes were set aside{example}"
+        return ""
+
+
+def last_words(cause: str) -> str:
+    """Without a traceback's frames."""
+    first, *rest = cause.strip().splitlines() or [""]
+    return " ".join([first, *rest[-1:]])
