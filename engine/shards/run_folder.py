@@ -7,12 +7,11 @@ other files' checksums.
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, count
+from itertools import chain
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -35,7 +34,6 @@ TABLES_OF_JOB = {
     "generate": (REJECTS, FAILURES, SCENES, ROLLOUTS, SAMPLES),
 }
 _PENDING = ".arrow"
-_UNDER_WAY = ".started"
 _REQUESTS = 16  # at once, as an object store answers each slowly
 
 
@@ -74,17 +72,6 @@ class RunFolder:
     @property
     def pending(self) -> Folder:
         return self.root / "pending"
-
-    @contextmanager
-    def attempt(self, record: UnitRecord) -> Iterator[int]:
-        """Marks a Unit as under way, and gives the number of earlier attempts that never ended."""
-        marks = (f"{_pending_name(record)}.{number}{_UNDER_WAY}" for number in count())
-        deaths, mark = next(pair for pair in enumerate(marks) if not self.pending.has(pair[1]))
-        self.pending.write_json(mark, record.scene)
-        try:
-            yield deaths
-        finally:
-            self.pending.remove(mark)
 
     def pack(self, rows: Mapping[str, Sequence[Any]]) -> pa.RecordBatch:
         """A Unit's rows, given by table name, as one Arrow row."""
@@ -127,8 +114,7 @@ class RunFolder:
         for table in self.tables:
             for name in set((self.root / table.name).names(SHARD_SUFFIX)) - whole:
                 (self.root / table.name).remove(name)
-        for name in self.pending.names(_UNDER_WAY):
-            self.pending.remove(name)
+        _each(self.pending.remove, self.pending.names(".started"))  # marks that earlier releases left
         earlier = list(chain(*_each(self._units_of, whole)))
         waiting, done = set(self.pending.names(_PENDING)), set(map(_pending_name, earlier))
         _each(self.pending.remove, waiting & done)
