@@ -111,7 +111,7 @@ def ray_cluster(folder, node_types, environment=None, idle_s=5.0, metrics=False)
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
         }
         command = [
-            *(sys.executable, __file__, "JobHead,ReportHead" if metrics else "JobHead"),
+            *(sys.executable, __file__, "JobHead,NodeHead" + ",ReportHead" * metrics),
             *("start", "--head", "--block", "--num-cpus=0", "--num-gpus=0", "--disable-usage-stats"),
             *(f"--port={port}", f"--dashboard-port={dashboard_port}", "--dashboard-agent-listen-port=0"),
             *("--min-worker-port=0", "--max-worker-port=0", f"--autoscaling-config={config}"),
