@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +9,7 @@ import pyarrow as pa
 from hardmile.engine.scene.geometry import center_from_rear_axle
 from hardmile.engine.scene.scene import Scene
 from hardmile.engine.scene.tracks import TYPICAL_SIZE_M, Category, Tracks
+from hardmile.engine.storage.locations import joined, name_of, parent_of
 
 from .argoverse_map import MAP_PREFIX, read_map
 from .argoverse_track_ends import restore_track_ends
@@ -36,11 +36,11 @@ _SIZES_M = {"bus": (11.5, 2.6, 3.2), "motorcyclist": (2.1, 0.8, 1.6), "riderless
 @dataclass(frozen=True, slots=True)
 class ForecastingEntry(LogEntry):
     @property
-    def map_file(self) -> Path:
-        return Path(self.file).with_name(f"{MAP_PREFIX}{self.scene_id}.json")
+    def map_file(self) -> str:
+        return joined(parent_of(self.file), f"{MAP_PREFIX}{self.scene_id}.json")
 
     def read(self) -> Scene:
-        table = read_table(Path(self.file), ("track_id", "object_type", "timestep", *_STATE), [_DRIVE])
+        table = read_table(self.file, ("track_id", "object_type", "timestep", *_STATE), [_DRIVE])
         named = table[_DRIVE][0].as_py() if _DRIVE in table.column_names else None
         drive = str(named or self.scene_id)
         return Scene(
@@ -54,7 +54,7 @@ class ForecastingEntry(LogEntry):
         return size_stamp(self.map_file) == ABSENT
 
     def why_no_lanes(self) -> str:
-        return f"{self.map_file.name} is absent or holds no lanes"
+        return f"{name_of(self.map_file)} is absent or holds no lanes"
 
 
 def _tracks(table: pa.Table) -> Tracks:

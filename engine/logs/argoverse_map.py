@@ -1,13 +1,13 @@
 """The vector map that Argoverse 2's forecasting scenes and sensor logs share."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import shapely
 
 from hardmile.engine.scene.road_map import Lane, RoadMap
+from hardmile.engine.storage import exists
 
 from .areas import polygons_of
 from .files import decoding, read_bytes
@@ -18,9 +18,9 @@ from .maps import check_map_points, make_map
 MAP_PREFIX = "log_map_archive_"
 
 
-def read_map(file: Path) -> RoadMap:
+def read_map(file: str) -> RoadMap:
     """A map with no lanes if the file is absent, so that one can be borrowed."""
-    if not file.exists():
+    if not exists(file):
         return RoadMap.from_lanes()
     content = read_bytes(file)
     with decoding(file):

@@ -1,8 +1,8 @@
 """Argoverse 2 sensor logs: boxes in the ego frame, ego poses, a map, and the rig's calibration."""
 
+import fnmatch
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +11,13 @@ import pyarrow.compute as pc
 from hardmile.engine.scene.scene import Scene
 from hardmile.engine.scene.sensors import Camera, Lidar, Rig, SensorLog
 from hardmile.engine.scene.tracks import Category
+from hardmile.engine.storage import exists
+from hardmile.engine.storage.locations import joined, name_of
 
 from .argoverse_map import MAP_PREFIX, read_map
 from .boxes import tracks_from_boxes
 from .entry import LogEntry
-from .files import ABSENT, blaming, content_stamp, read_table, size_stamp
+from .files import ABSENT, blaming, content_stamp, names_in, read_table, size_stamp
 from .limits import Defect
 from .resampling import Clock
 from .rigid import level_transform, transforms_of
@@ -45,7 +47,7 @@ class SensorLogEntry(LogEntry):
     """`file` is the log's folder."""
 
     def read(self) -> Scene:
-        folder = Path(self.file)
+        folder = self.file
         annotations = self._annotations_file()
         boxes = read_table(annotations, ("timestamp_ns", "track_uuid", "category", *_SIZE, *_POSE))
         with blaming(annotations):
@@ -53,7 +55,7 @@ class SensorLogEntry(LogEntry):
             clock = Clock.of((times_ns - times_ns[0]) * 1e-9, stride=1)
             boxes = boxes.filter(pc.not_equal(boxes["category"].cast(pa.string()), "EGO_VEHICLE"))
             frames = np.searchsorted(times_ns, boxes["timestamp_ns"].to_numpy())
-            world_from_axle = _ego_poses(folder / POSES, times_ns)
+            world_from_axle = _ego_poses(joined(folder, POSES), times_ns)
             names = boxes["category"].to_pylist()
             tracks, elevations_m = tracks_from_boxes(
                 clock,
@@ -64,44 +66,40 @@ class SensorLogEntry(LogEntry):
                 _numbers(boxes, _SIZE),
                 world_from_axle[frames] @ transforms_of(_numbers(boxes, _POSE)),
             )
-        sensors = SensorLog(_rig(folder), (), elevations_m) if (folder / _EXTRINSICS).exists() else None
+        sensors = SensorLog(_rig(folder), (), elevations_m) if exists(joined(folder, _EXTRINSICS)) else None
         road_map = read_map(map_file_of(folder))
         return Scene(
             self.scene_id, "av2_sensor", self.scene_id, tracks, 0, road_map, sensors=sensors, split=self.split
         )
 
     def stamps(self) -> Iterable[str]:
-        folder = Path(self.file)
-        files = [folder / name for name in (*ANNOTATIONS, POSES, _EXTRINSICS, _INTRINSICS)]
-        return map(content_stamp, [*files, map_file_of(folder)])
+        files = [joined(self.file, name) for name in (*ANNOTATIONS, POSES, _EXTRINSICS, _INTRINSICS)]
+        return map(content_stamp, [*files, map_file_of(self.file)])
 
     def lacks_lanes(self) -> bool:
-        return size_stamp(map_file_of(Path(self.file))) == ABSENT
+        return size_stamp(map_file_of(self.file)) == ABSENT
 
     def why_no_lanes(self) -> str:
         return f"map/{MAP_PREFIX}*.json is absent or holds no lanes"
 
-    def _annotations_file(self) -> Path:
-        files = [Path(self.file, name) for name in ANNOTATIONS]
-        present = [file for file in files if file.exists()]
+    def _annotations_file(self) -> str:
+        files = [joined(self.file, name) for name in ANNOTATIONS]
+        present = [file for file in files if exists(file)]
         if not present and self.split == "test":
             raise Defect("has no future: the test split withholds its boxes", "no_future")
         return (present or files)[0]
 
 
-def map_file_of(folder: Path) -> Path:
-    absent = folder / "map" / f"{MAP_PREFIX}{folder.name}.json"
-    try:
-        return min(folder.glob(f"map/{MAP_PREFIX}*.json"), default=absent)
-    except OSError:  # reading it then meets the same error, and classifies it
-        return absent
+def map_file_of(folder: str) -> str:
+    maps = fnmatch.filter(names_in(joined(folder, "map")), f"{MAP_PREFIX}*.json")
+    return joined(folder, "map", min(maps, default=f"{MAP_PREFIX}{name_of(folder)}.json"))
 
 
 def _numbers(table: pa.Table, columns: Iterable[str]) -> np.ndarray:
     return np.stack([table[name].to_numpy() for name in columns], axis=1).astype(np.float64)
 
 
-def _ego_poses(file: Path, times_ns: np.ndarray) -> np.ndarray:
+def _ego_poses(file: str, times_ns: np.ndarray) -> np.ndarray:
     table = read_table(file, ("timestamp_ns", *_POSE))
     with blaming(file):
         table = table.sort_by("timestamp_ns")
@@ -112,19 +110,20 @@ def _ego_poses(file: Path, times_ns: np.ndarray) -> np.ndarray:
         return transforms_of(_numbers(table, _POSE)[nearest])
 
 
-def _rig(folder: Path) -> Rig:
-    table = read_table(folder / _EXTRINSICS, ("sensor_name", *_POSE))
-    with blaming(folder / _EXTRINSICS):
+def _rig(folder: str) -> Rig:
+    extrinsics, intrinsics = joined(folder, _EXTRINSICS), joined(folder, _INTRINSICS)
+    table = read_table(extrinsics, ("sensor_name", *_POSE))
+    with blaming(extrinsics):
         ego_from_sensors = level_transform(np.zeros(3), _AXLE_HEIGHT_M) @ transforms_of(
             _numbers(table, _POSE)
         )
         mounts = dict(zip(table["sensor_name"].to_pylist(), ego_from_sensors, strict=True))
     columns = ("sensor_name", "width_px", "height_px", "fx_px", "fy_px", "cx_px", "cy_px")
-    with blaming(folder / _INTRINSICS):
+    with blaming(intrinsics):
         cameras = [
             Camera(name, width, height, np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1.0]]), mounts[name])
             for name, width, height, fx, fy, cx, cy in (
-                row.values() for row in read_table(folder / _INTRINSICS, columns).to_pylist()
+                row.values() for row in read_table(intrinsics, columns).to_pylist()
             )
         ]
     return Rig(tuple(cameras), tuple(Lidar(name, mount) for name, mount in mounts.items() if "lidar" in name))

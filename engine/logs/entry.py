@@ -3,12 +3,12 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hardmile.engine.scene.conventions import SNAPSHOT_STEPS, STEP_S
 from hardmile.engine.scene.road_map import RoadMap
 from hardmile.engine.scene.scene import Scene
-from hardmile.engine.storage import BadInput
+from hardmile.engine.storage import BadInput, Folder
 
 from .files import blaming
 from .limits import Defect
@@ -20,8 +20,10 @@ class LogEntry(ABC):
     """Small and picklable, so the driver lists entries and workers load them."""
 
     scene_id: str
-    file: str  # for messages
+    file: str  # a path, or a URI without its credentials
     split: str  # "train", "val" or "test"; empty when the source does not say
+    # Never read: once it is unpickled, a worker can open `file` with the credentials that were in its URI.
+    access: Folder | None = field(default=None, kw_only=True, compare=False, repr=False)
 
     def load(self, for_planning: bool = True) -> Scene:
         """Raises BadInput for anything wrong with the input, and lets faults of the machine pass.
@@ -47,7 +49,7 @@ class LogEntry(ABC):
             return scene
 
     def fingerprint(self) -> str:
-        """Changes with the input's content, but not with its place or dates. Never raises."""
+        """Changes with the input's content, but not with its place or dates. Raises only for a fault."""
         return hashlib.sha256("\n".join(self.stamps()).encode()).hexdigest()[:32]
 
     @abstractmethod

@@ -3,21 +3,20 @@
 import errno
 import hashlib
 import os
-import stat
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hardmile.engine.storage import BadInput, HardmileError
+from hardmile.engine.storage import BadInput, Folder, HardmileError, Location, is_uri, raise_if_fault
+from hardmile.engine.storage.errors import ABSENT_ERRORS
+from hardmile.engine.storage.locations import Status, name_of, read_whole, status_if_there, status_of
 
 from .limits import MAX_FILE_BYTES, MAX_STATES, Defect, check_limit
 
 ABSENT = "absent"  # the stamp of a file that is not there
-_ABSENT_ERRORS = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 _UNREADABLE_ERRORS = (errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENAMETOOLONG)
 
 
@@ -31,12 +30,13 @@ def blaming(file: object) -> Iterator[None]:
     except Defect as defect:
         raise BadInput(file, str(defect), defect.reason) from defect
     except OSError as error:
-        if isinstance(error, FileNotFoundError) or error.errno in _ABSENT_ERRORS:
+        if isinstance(error, FileNotFoundError) or error.errno in ABSENT_ERRORS:
             raise BadInput(file, "the file is absent", "missing_file") from error
         if error.errno in _UNREADABLE_ERRORS:
             raise BadInput(file, f"cannot be read ({os.strerror(error.errno)})") from error
         raise
     except Exception as error:
+        raise_if_fault(error)
         raise BadInput(file, malformed(error)) from error
 
 
@@ -47,6 +47,7 @@ def decoding(file: object) -> Iterator[None]:
         try:
             yield
         except OSError as error:
+            raise_if_fault(error)
             if error.errno is not None:
                 raise
             raise Defect(malformed(error)) from error
@@ -58,29 +59,29 @@ def malformed(error: Exception) -> str:
     return f"is truncated or malformed ({type(error).__name__}: {' '.join(str(error).split())[:200]})"
 
 
-def check_file(file: str | Path) -> int:
+def check_file(file: Location) -> int:
     """The size of a file that is present, not empty and within the limit."""
     with blaming(file):
-        status = Path(file).stat()
-        if not stat.S_ISREG(status.st_mode):
+        status = status_of(file)
+        if not status.is_file:
             raise Defect("is not a plain file")
-        if not status.st_size:
+        if not status.size:
             raise Defect("the file is empty")
-        check_limit(status.st_size, MAX_FILE_BYTES, "bytes")
-        return status.st_size
+        check_limit(status.size, MAX_FILE_BYTES, "bytes")
+        return status.size
 
 
-def read_bytes(file: str | Path) -> bytes:
+def read_bytes(file: Location) -> bytes:
     check_file(file)
     with blaming(file):
-        return Path(file).read_bytes()
+        return read_whole(file)
 
 
-def read_table(file: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> pa.Table:
+def read_table(file: Location, columns: Sequence[str], optional: Sequence[str] = ()) -> pa.Table:
     """Those columns of a Parquet or Feather file, and the optional ones that it has."""
     content = pa.BufferReader(read_bytes(file))
     with decoding(file):
-        if file.suffix == ".parquet":
+        if name_of(file).endswith(".parquet"):
             parquet = pq.ParquetFile(content)
             check_limit(parquet.metadata.num_rows, MAX_STATES, "rows")
             table = parquet.read([*columns, *optional], use_threads=False)
@@ -93,35 +94,47 @@ def read_table(file: Path, columns: Sequence[str], optional: Sequence[str] = ())
         return table.select([*columns, *(name for name in optional if name in table.column_names)])
 
 
-def content_stamp(file: str | Path) -> str:
+def names_in(folder: Location) -> Iterator[str]:
+    """In any order; none if it is no folder, or may not be read."""
+    if is_uri(folder):
+        yield from Folder.at(folder).names()
+    else:
+        with (
+            suppress(FileNotFoundError, NotADirectoryError, PermissionError),
+            os.scandir(str(folder)) as scan,
+        ):
+            yield from (child.name for child in scan if not child.name.startswith("."))
+
+
+def content_stamp(file: Location) -> str:
     """A hash of the file, or a fixed word for one that cannot be read."""
     try:
         return hashlib.sha256(read_bytes(file)).hexdigest()
-    except (BadInput, OSError):
+    except BadInput:
         return size_stamp(file)
 
 
-def file_version(file: Path) -> tuple[int, ...] | None:
+def file_version(file: Location) -> object:
     """A key under which a process may cache what it has read from a file."""
-    try:
-        status = file.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return status.version if (status := _status(file)) else None
 
 
-def shared_content_stamp(file: Path) -> str:
+def shared_content_stamp(file: Location) -> str:
     """`content_stamp` of a large file that many scenes share."""
     return _cached_stamp(file, file_version(file))
 
 
 @lru_cache(maxsize=16)
-def _cached_stamp(file: Path, _version: object) -> str:
+def _cached_stamp(file: Location, _version: object) -> str:
     return content_stamp(file)
 
 
-def size_stamp(file: str | Path) -> str:
+def size_stamp(file: Location) -> str:
+    return str(status.size) if (status := _status(file)) else ABSENT
+
+
+def _status(file: Location) -> Status | None:
     try:
-        return str(Path(file).stat().st_size)
-    except (OSError, ValueError):
-        return ABSENT
+        return status_if_there(file)
+    except PermissionError:  # the mode of a folder on a disk; a store's refusal is a StorageFault
+        return None

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from hardmile.engine.storage import Folder, HardmileError
+from hardmile.engine.storage import Folder, HardmileError, shown
 
 from .borrowing import BorrowingEntry
 from .entry import BrokenEntry, LogEntry
@@ -42,7 +42,7 @@ def find_logs(
     `output` is where the caller writes scenes of its own, which are not logs.
     """
     notes: list[str] = []
-    found = search(path, notes)
+    found, path = search(path, notes), shown(path)
     if output is not None:
         found = [
             e for e in found if not (isinstance(e, StoreEntry) and e.folder.path == output.path)
@@ -60,7 +60,7 @@ def find_logs(
     if scenes:
         chosen = _named(entries, [scenes] if isinstance(scenes, str) else scenes, path)
     if maps is not None and (unmatched := sorted(e.scene_id for e in chosen if e.lacks_lanes())):
-        notes.append(f"{maps} has no scene to lend a lane map to {some_of(unmatched)}.")
+        notes.append(f"{shown(maps)} has no scene to lend a lane map to {some_of(unmatched)}.")
     return Logs(sorted(chosen, key=lambda entry: entry.scene_id), notes)
 
 

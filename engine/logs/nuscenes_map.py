@@ -2,13 +2,13 @@
 
 from collections import Counter
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import shapely
 
 from hardmile.engine.scene.road_map import Lane, Mark, RoadMap, Sign
+from hardmile.engine.storage import local_copy
 
 from .areas import polygons_in
 from .files import blaming, check_file, file_version
@@ -22,15 +22,16 @@ _STOP_LINE_WITHIN_M = (10.0, 2.0)  # before and after the start of the lane that
 _SPACING_M = 0.5
 
 
-def read_expansion(file: Path, region: shapely.Geometry) -> RoadMap:
+def read_expansion(file: str, region: shapely.Geometry) -> RoadMap:
     check_file(file)
     with blaming(file):
         return _city(file, file_version(file)).crop(region)
 
 
 @lru_cache(maxsize=4)  # nuScenes has four cities
-def _city(file: Path, _version: object) -> "_City":
-    return _City(import_extra("nuscenes.map_expansion.map_api").NuScenesMap(str(file.parents[2]), file.stem))
+def _city(file: str, _version: object) -> "_City":
+    copy = local_copy(file)
+    return _City(import_extra("nuscenes.map_expansion.map_api").NuScenesMap(str(copy.parents[2]), copy.stem))
 
 
 class _City:

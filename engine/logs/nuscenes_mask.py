@@ -3,7 +3,6 @@
 import struct
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import shapely
@@ -19,7 +18,7 @@ _BAND_ROWS = 32
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 
-def read_mask(file: Path, region: shapely.Geometry) -> shapely.Geometry:
+def read_mask(file: str, region: shapely.Geometry) -> shapely.Geometry:
     content = read_bytes(file)
     with decoding(file):
         width, height, *layout = struct.unpack_from(">IIBBBBB", content, 16)

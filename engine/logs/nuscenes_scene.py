@@ -1,9 +1,9 @@
 """One nuScenes scene, from the rows that the driver cut out of the tables."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +13,13 @@ from hardmile.engine.scene.polylines import Polylines
 from hardmile.engine.scene.road_map import RoadMap
 from hardmile.engine.scene.scene import Scene
 from hardmile.engine.scene.sensors import Camera, Lidar, Rig, SensorFile, SensorLog
+from hardmile.engine.storage.locations import joined, parent_of, status_if_there
 
 from .areas import tiles
 from .boxes import tracks_from_boxes
 from .entry import LogEntry
-from .files import ABSENT, check_file, shared_content_stamp, size_stamp
+from .files import ABSENT, check_file, names_in, shared_content_stamp, size_stamp
+from .limits import MAX_FILE_BYTES
 from .maps import region_around
 from .nuscenes_map import read_expansion
 from .nuscenes_mask import read_mask
@@ -60,14 +62,19 @@ class NuScenesEntry(LogEntry):
     """`file` is the folder of the tables, which loading does not open."""
 
     rows: SceneRows
+    listed: Mapping[str, int | None]  # in an object store, each sensor file's size, or None if it is absent
 
     @property
-    def root(self) -> Path:
-        return Path(self.file).parent
+    def root(self) -> str:
+        return parent_of(self.file)
 
     @property
-    def expansion_file(self) -> Path:
-        return self.root / "maps" / "expansion" / f"{self.rows.location}.json"
+    def expansion_file(self) -> str:
+        return joined(self.root, self._expansion)
+
+    @property
+    def _expansion(self) -> str:
+        return f"maps/expansion/{self.rows.location}.json"
 
     def read(self) -> Scene:
         rows = self.rows
@@ -92,9 +99,9 @@ class NuScenesEntry(LogEntry):
 
     def stamps(self) -> Iterable[str]:
         yield hashlib.sha256(b"\n".join(_as_bytes(self.rows))).hexdigest()
-        yield from (size_stamp(self.root / file) for sensor in self.rows.sensors for file in sensor.files)
+        yield from (self._size_stamp(file) for sensor in self.rows.sensors for file in sensor.files)
         yield shared_content_stamp(
-            self.root / self.rows.mask_file if self.lacks_lanes() else self.expansion_file
+            joined(self.root, self.rows.mask_file) if self.lacks_lanes() else self.expansion_file
         )
 
     def lacks_lanes(self) -> bool:
@@ -104,27 +111,35 @@ class NuScenesEntry(LogEntry):
         if not self.rows.location:
             return f"log.json has no row for {self.scene_id}, so its city is unknown"
         state = "is absent" if self.lacks_lanes() else "has no lanes near the scene"
-        return f"the map expansion {self.expansion_file.relative_to(self.root)} {state}"
+        return f"the map expansion {self._expansion} {state}"
 
     def complete_borrowed(self, road_map: RoadMap, scene: Scene) -> RoadMap:
-        mask = self.root / self.rows.mask_file
-        if not mask.is_file():
+        mask = joined(self.root, self.rows.mask_file)
+        if not ((status := status_if_there(mask)) and status.is_file):
             return road_map
         return replace(road_map, drivable=Polylines.of(tiles(read_mask(mask, region_around(scene.tracks)))))
 
+    def _size_stamp(self, file: str) -> str:
+        if file not in self.listed:
+            return size_stamp(joined(self.root, file))
+        return ABSENT if self.listed[file] is None else str(self.listed[file])
+
+    def _is_downloaded(self, sensor: SensorRows) -> bool:
+        """A sensor with no file at all was not. One with some missing is damaged."""
+        first = PurePosixPath(sensor.files[0])
+        return any(map(self.listed.get, sensor.files)) or any(
+            name.endswith(first.suffix) for name in names_in(joined(self.root, str(first.parent)))
+        )
+
     def _sensor_files(self, clock: Clock) -> Iterator[SensorFile]:
-        for sensor in self.rows.sensors:
-            paths = [self.root / file for file in sensor.files]
-            # A sensor with no file at all was not downloaded. One with some missing is damaged.
-            if next(paths[0].parent.glob(f"[!.]*{paths[0].suffix}"), None) is None:
-                continue
+        for sensor in filter(self._is_downloaded, self.rows.sensors):
             times_s = clock.scene_time_s((sensor.times_us - self.rows.times_us[0]) * 1e-6)
             poses = transforms_of(sensor.ego_poses)
-            for frame, time_s, path, world_from_ego in zip(sensor.frames, times_s, paths, poses, strict=True):
-                check_file(path)
-                yield SensorFile(
-                    sensor.name, int(clock.steps[frame]), float(time_s), str(path), world_from_ego
-                )
+            for frame, time_s, file, pose in zip(sensor.frames, times_s, sensor.files, poses, strict=True):
+                path = joined(self.root, file)
+                if not 0 < (self.listed.get(file) or 0) <= MAX_FILE_BYTES:
+                    check_file(path)
+                yield SensorFile(sensor.name, int(clock.steps[frame]), float(time_s), path, pose)
 
 
 def _rig(sensors: Iterable[SensorRows]) -> Rig:

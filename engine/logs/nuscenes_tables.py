@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from hardmile.engine.scene.tracks import Category
-from hardmile.engine.storage import BadInput
+from hardmile.engine.storage import BadInput, Folder, is_uri
+from hardmile.engine.storage.locations import joined, name_of, parent_of, read_whole
 
 from .entry import BrokenEntry, LogEntry
 from .files import blaming
@@ -30,40 +31,45 @@ _CATEGORIES = {
 }
 
 
-def list_scenes(tables: Path) -> Iterator[LogEntry]:
+def list_scenes(tables: str) -> Iterator[LogEntry]:
     """`tables` is a version's folder, such as ROOT/v1.0-trainval."""
     database = _open(tables)
     official = import_extra("nuscenes.utils.splits").create_splits_scenes()
     splits = {name: split for split in ("train", "val", "test") for name in official[split]}
-    if "mini" in tables.name:
+    if "mini" in name_of(tables):
         splits |= {name: split for split in ("train", "val") for name in official[f"mini_{split}"]}
+    sizes_in = cache(lambda folder: Folder.at(joined(parent_of(tables), folder)).sizes())
     for scene in database.scene:
-        with blaming(tables / "scene.json"):
+        with blaming(joined(tables, "scene.json")):
             name = str(scene["name"])
         try:
             with blaming(tables):
                 rows = _scene_rows(database, scene)
-            yield NuScenesEntry(name, str(tables), splits.get(name, ""), rows)
+                # One listing of each sensor's folder spares a store a request for each picture.
+                files = [file for sensor in rows.sensors for file in sensor.files] if is_uri(tables) else []
+                listed = {file: sizes_in(parent_of(file)).get(name_of(file)) for file in files}
+            yield NuScenesEntry(name, tables, splits.get(name, ""), rows, listed)
         except BadInput as error:
             cause = f"{name} {error.cause}"
             yield BrokenEntry(name, error.file, splits.get(name, ""), cause, error.reason, cause)
 
 
-def _open(tables: Path) -> Any:
+def _open(tables: str) -> Any:
     devkit: Any = import_extra("nuscenes.nuscenes")
 
     class Database(devkit.NuScenes):
         def __load_table__(self, table_name: str) -> list[dict[str, Any]]:
-            file = tables / f"{table_name}.json"
+            file = joined(tables, f"{table_name}.json")
             with blaming(file):
-                rows = json.loads(file.read_bytes())
+                rows = json.loads(read_whole(file))
                 for row in rows if table_name == "map" else ():
                     # The devkit insists that every raster mask exists, though it opens none.
-                    row["mask_file"], row["filename"] = row["filename"], str(file)
+                    row["mask_file"], row["filename"] = row["filename"], __file__
                 return rows
 
     with blaming(tables):
-        return Database(version=tables.name, dataroot=str(tables.parent), verbose=False)
+        # It also insists on a folder on this machine, from which it now reads nothing.
+        return Database(version="", dataroot=str(Path(__file__).parent), verbose=False)
 
 
 @cache

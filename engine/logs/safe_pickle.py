@@ -6,10 +6,11 @@ import pickle
 import pickletools
 import re
 from collections import OrderedDict, defaultdict, deque
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from hardmile.engine.storage import Location
 
 from .files import decoding, read_bytes
 from .limits import Defect
@@ -71,7 +72,7 @@ class _Unpickler(pickle.Unpickler):
         return _ALLOWED[key]
 
 
-def load_pickle(file: str | Path) -> Any:
+def load_pickle(file: Location) -> Any:
     content = read_bytes(file)
     with decoding(file):
         try:

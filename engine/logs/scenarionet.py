@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,8 @@ from hardmile.engine.scene.conventions import POSE_STRIDE, STEP_S
 from hardmile.engine.scene.geometry import center_from_rear_axle, wrap_angle
 from hardmile.engine.scene.scene import Scene
 from hardmile.engine.scene.tracks import Category, Tracks
-from hardmile.engine.storage import BadInput
+from hardmile.engine.storage import BadInput, is_uri
+from hardmile.engine.storage.locations import joined, name_of, status_of
 
 from .entry import LogEntry
 from .files import blaming, content_stamp
@@ -44,7 +44,7 @@ class ScenarioNetEntry(LogEntry):
         if not isinstance(scenario, dict) or "tracks" not in scenario:
             raise Defect("is not a ScenarioNet scene: it has no tracks")
         metadata = scenario["metadata"]
-        source = str(metadata.get("dataset") or Path(self.file).name.removeprefix("sd_")).lower()
+        source = str(metadata.get("dataset") or name_of(self.file).removeprefix("sd_")).lower()
         tracks, frames = _tracks(scenario, source)
         road_map = read_map(scenario, region_around(tracks), source.startswith("nuscenes"))
         drive = str(metadata.get("log_name") or self.scene_id)
@@ -64,17 +64,18 @@ def scene_id_of(name: str) -> str:
 def listed_files(folder: str, names: Iterable[str], notes: list[str]) -> Iterator[str]:
     """The scene files that a folder's mapping and summary list, which may be elsewhere or absent."""
     listed: dict[str, str] = {}
-    for file in (Path(folder, name) for name in INDEXES if name in names):
+    for file in (joined(folder, name) for name in INDEXES if name in names):
         try:
             with blaming(file):
                 # The mapping lists the same files, and a large summary takes minutes to read.
-                if not listed or file.stat().st_size <= _LARGEST_SUMMARY_READ_BYTES:
+                if not listed or status_of(file).size <= _LARGEST_SUMMARY_READ_BYTES:
                     for name, place in load_pickle(file).items():
                         listed.setdefault(str(name), place if isinstance(place, str) else "")
         except BadInput as error:
             notes.append(f"Ignored the index {error}.")
     for name, place in listed.items():
-        yield os.path.normpath(f"{folder}/{name}" if name in names else Path(folder, place, name))
+        file = joined(folder, name) if name in names else joined(folder, place, name)
+        yield file if is_uri(file) else os.path.normpath(file)
 
 
 def _tracks(scenario: dict[str, Any], source: str) -> tuple[Tracks, np.ndarray]:

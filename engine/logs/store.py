@@ -6,12 +6,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hardmile.engine.scene.columns import SCENES
 from hardmile.engine.scene.scene import Scene
-from hardmile.engine.storage import BadInput, Folder, read_footer
+from hardmile.engine.storage import BadInput, Folder, raise_if_fault, read_footer
 
 from .entry import BrokenEntry, LogEntry
 from .files import ABSENT, blaming, malformed
@@ -81,6 +80,7 @@ def _reading(folder: Folder, name: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:
+            raise_if_fault(error)
             # Arrow reports both damage and an object store's faults as an OSError with no number.
             damaged = folder.is_local or _DAMAGE.search(str(error).replace(folder.path, "").replace(name, ""))
             if error.errno is None and not isinstance(error, FileNotFoundError) and damaged:
@@ -91,8 +91,8 @@ def _reading(folder: Folder, name: str) -> Iterator[None]:
 def _stamp(folder: Folder, name: str, start: int, length: int) -> str:
     """A hash of those bytes; a negative start counts from the end."""
     try:
-        with folder.open(name) as stream:
+        with _reading(folder, name), folder.open(name) as stream:
             first = start if start >= 0 else max(stream.size() + start, 0)
             return hashlib.sha256(stream.read_at(min(length, MAX_FILE_BYTES), first)).hexdigest()
-    except (OSError, pa.ArrowException):
+    except BadInput:
         return ABSENT
