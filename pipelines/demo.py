@@ -1,7 +1,6 @@
 """`hardmile demo`: the whole job on the generated sample town."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,8 +32,8 @@ def demo(**settings: Any) -> dict[str, Any]:
     for index in range(config.town_scenes):
         if not town.has(name := f"{index:04d}.parquet"):
             scene = make_town_scene(config.seed, index)
-            if town.is_local and _gets_pictures(config, index):
-                scene = _pictured(scene, Path(town.path, scene.id), config.renderer.width)
+            if _gets_pictures(config, index):
+                scene = _pictured(scene, town / scene.id, config.renderer.width)
             write_scenes(town, name, [scene])
     config.logs = str(town)
     return job.run()
@@ -47,7 +46,7 @@ def _gets_pictures(config: DemoConfig, index: int) -> bool:
     )
 
 
-def _pictured(scene: Scene, folder: Path, width: int) -> Scene:
+def _pictured(scene: Scene, folder: Folder, width: int) -> Scene:
     tracks, lights = scene.tracks.during(0, _PICTURED_STEPS), scene.lights.during(0, _PICTURED_STEPS)
     shorter = replace(scene, tracks=tracks.take(np.flatnonzero(tracks.valid.any(axis=1))), lights=lights)
     return photographed(shorter, folder, max(width, LEAST_SPLAT_WIDTH))

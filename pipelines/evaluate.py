@@ -10,6 +10,7 @@ from hardmile.engine.evaluation import Tally, measure_scene, measure_top_up, pla
 from hardmile.engine.logs import LogEntry
 from hardmile.engine.scene.constraints import MetaAction
 from hardmile.engine.storage import BadInput, Folder
+from hardmile.engine.storage.claim import only_writer
 from hardmile.engine.world_model.loading import require_extra
 
 from .config import TrafficConfig
@@ -18,7 +19,7 @@ from .evaluate_shared import SUMMARY, Judges, find_scenes, usable
 from .evaluate_tables import tables
 from .models import resident_traffic
 from .progress import counted, say
-from .resuming import only_writer, run_manifest, stored_manifest
+from .resuming import run_manifest, stored_manifest
 from .settings import resolve
 
 
@@ -36,7 +37,7 @@ def evaluate(**settings: Any) -> dict[str, Any]:
 def run_evaluation(config: EvaluateConfig, model: Resident[Any], digest: str | None) -> dict[str, Any]:
     """`model` is a TrafficModel with `drives`, those that it was trained on."""
     started, out, entries = time.perf_counter(), Folder.at(config.out), find_scenes(config)
-    with only_writer(out):
+    with only_writer(out) as out:
         stored_manifest(out, "evaluate", {SUMMARY})
         with connected_ray(config.cluster.address):
             judges = Judges(_Judge(config.model, model, config.seed), config.cluster.workers, len(entries))

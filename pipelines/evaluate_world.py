@@ -16,19 +16,20 @@ from hardmile.engine.evaluation.world.running import clear, conclude, fit_detect
 from hardmile.engine.evaluation.world.settings import NO_FEATURES, Settings
 from hardmile.engine.logs import LogEntry
 from hardmile.engine.storage import BadInput, Folder
+from hardmile.engine.storage.claim import only_writer
 from hardmile.engine.world_model.clips import pictured_steps
 
 from .evaluate_config import EvaluateConfig
 from .evaluate_shared import SUMMARY, Judges, find_scenes, usable
 from .evaluate_world_tables import tables
 from .progress import counted, say
-from .resuming import only_writer, run_manifest, stored_manifest
+from .resuming import run_manifest, stored_manifest
 
 
 def run_world_evaluation(config: EvaluateConfig) -> dict[str, Any]:
     started, out, entries = time.perf_counter(), Folder.at(config.out), find_scenes(config)
     skipped: Counter[str] = Counter()
-    with only_writer(out):
+    with only_writer(out) as out:
         stored_manifest(out, "evaluate", {SUMMARY, SHEET, *VIDEOS.values()})
         keys = config.world_keys()
         keys |= {key: _located(keys[key]) for key in keys.keys() & {"features", "inception", "i3d"}}

@@ -11,9 +11,10 @@ from typing import Any
 from hardmile.actors.stages import Resident
 from hardmile.engine.planners import CheckedPlanner, Senses, seed_everything
 from hardmile.engine.scene.protocols import TrafficModel
-from hardmile.engine.storage import Folder, HardmileError
+from hardmile.engine.storage import Folder, HardmileError, is_uri, raise_if_fault, shown
 
 from .config import PlannerConfig, TrafficConfig
+from .planner_identity import with_local_weights
 from .train_config import TrainConfig
 
 PLANNERS = {
@@ -54,12 +55,14 @@ def resident_planner(config: PlannerConfig, seed: int) -> Resident[CheckedPlanne
 
 
 def _build_planner(planner: type, args: dict[str, Any], seed: int) -> CheckedPlanner:
+    args = with_local_weights(args)
     seed_everything(seed)
     try:
         built = planner(**args)
     except Exception as error:
+        raise_if_fault(error)
         raise HardmileError(
-            f"planner {planner.__name__} did not start ({type(error).__name__}: {error})"
+            f"planner {planner.__name__} did not start ({type(error).__name__}: {shown(error)})"
         ) from error
     return CheckedPlanner(built)
 
@@ -80,7 +83,9 @@ def _build_traffic(model: type, weights: str | None, device: str, digest: str) -
     torch.set_num_threads(1)  # a planner in this worker may have raised it
     built = model(weights, device)
     if built.digest != digest:
-        raise HardmileError(f"{weights or 'the bundled weights'} changed while the job ran; restore the file")
+        raise HardmileError(
+            f"{shown(weights or 'the bundled weights')} changed while the job ran; restore the file"
+        )
     return built
 
 
@@ -93,28 +98,35 @@ def training_recipe(config: TrainConfig) -> tuple[Callable[..., Any], dict[str, 
     if config.preset not in presets:
         raise HardmileError(f"unknown preset {config.preset!r}; use one of {', '.join(presets)}")
     preset = presets[config.preset]
-    start = _start_weights(config.start or ("bundled" if config.logs else "scratch"))
+    start = config.start or ("bundled" if config.logs else "scratch")
+    start = start if start in ("bundled", "scratch") else absolute(start)
     build = partial(
-        pkgutil.resolve_name(f"{_FLOW}.recipe:FlowRecipe"),
+        _build_flow_recipe,
         preset=preset,
         seed=config.seed,
         drills=pkgutil.resolve_name("hardmile.engine.town:make_drill"),
         start=start,
         steps=config.steps,
     )
+    file = _start_weights(start)
     return build, {
         "preset": config.preset,
         "preset_values": hashlib.sha256(repr(preset).encode()).hexdigest()[:16],
-        "start": pkgutil.resolve_name(TRAFFIC[config.model])(start).digest if start else "scratch",
+        "start": pkgutil.resolve_name(TRAFFIC[config.model])(file).digest if file else "scratch",
     }
 
 
+def _build_flow_recipe(*args: Any, start: str, **more: Any) -> Any:
+    return pkgutil.resolve_name(f"{_FLOW}.recipe:FlowRecipe")(*args, start=_start_weights(start), **more)
+
+
 def _start_weights(start: str) -> str | None:
+    """The bundled ones lie wherever this machine has Hardmile."""
     if start == "scratch":
         return None
-    return str(pkgutil.resolve_name(f"{_FLOW}:BUNDLED_WEIGHTS")) if start == "bundled" else absolute(start)
+    return str(pkgutil.resolve_name(f"{_FLOW}:BUNDLED_WEIGHTS")) if start == "bundled" else start
 
 
 def absolute(location: str) -> str:
     """Workers may have another working folder."""
-    return location if "://" in location else Folder.at(location).path
+    return location if is_uri(location) else Folder.at(location).path

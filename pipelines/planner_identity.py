@@ -11,7 +11,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from hardmile.engine.storage import HardmileError, exists, local_copy, shown
+
 _FOLDER_NAMES = ("weights", "checkpoint")
+_STORES = tuple(f"{scheme}://" for scheme in ("s3", "gs", "gcs", "abfs", "abfss", "hdfs", "file"))
 _DECLARED = ("frame", "sensors")
 
 
@@ -94,13 +97,30 @@ def _imported_files(module: str, file: Path) -> Iterator[tuple[str, Path]]:
                     yield ".".join(parts), found
 
 
+def with_local_weights(args: Mapping[str, Any]) -> dict[str, Any]:
+    """Weights in a store become paths to this machine's copies. Any other URI stays the planner's to read."""
+    return {name: _copied(value) if name in _FOLDER_NAMES else value for name, value in args.items()}
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _copied(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_copied, value))
+    if not (isinstance(value, str) and value.startswith(_STORES)):
+        return value
+    if not exists(value):
+        raise HardmileError(f"the planner's weights {shown(value)} do not exist; give a file or a folder")
+    return str(local_copy(value))
+
+
 def weight_hashes(planner: type, args: Mapping[str, Any]) -> dict[str, str]:
     """Of each file that an argument, a default or a class attribute names; and of arguments' folders."""
     defaults = {name: parameter.default for name, parameter in inspect.signature(planner).parameters.items()}
     attributes = {
         name: value for name, value in inspect.getmembers_static(planner) if not name.startswith("__")
     }
-    named = {**attributes, **defaults, **args}
+    named = {**attributes, **defaults, **with_local_weights(args)}
     digests = {name: list(_path_digests(value, name in _FOLDER_NAMES)) for name, value in named.items()}
     return {name: "+".join(found) for name, found in digests.items() if found and name not in _DECLARED}
 

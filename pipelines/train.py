@@ -12,7 +12,7 @@ from hardmile.actors.scene_check import defects_of
 from hardmile.actors.training import HISTORY_FILE, Training
 from hardmile.engine.learning import CHECKPOINT_FILE, WEIGHTS_FILE, Recipe, load_checkpoint, weights_digest
 from hardmile.engine.logs import LogEntry, find_logs
-from hardmile.engine.storage import Folder, HardmileError
+from hardmile.engine.storage import Folder, HardmileError, shown
 
 from .models import training_recipe
 from .progress import TrainingProgress, counted, say, shown_losses
@@ -59,8 +59,8 @@ def run_training(
         f"Trained for {counted(summary['steps'], 'step')} on {source} in {summary['seconds']:,.0f} s. "
         f"Final losses: {shown_losses(summary['losses'])}.\n"
         f"{held_out}Weights: {out / WEIGHTS_FILE}\n"
-        f"To use them: hardmile generate {role}={config.model} {role}.weights={shlex.quote(config.out)} "
-        "logs=PATH planner=NAME out=DIR"
+        f"To use them: hardmile generate {role}={config.model} "
+        f"{role}.weights={shlex.quote(shown(config.out))} logs=PATH planner=NAME out=DIR"
     )
     return summary
 

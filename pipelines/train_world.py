@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from hardmile.engine.learning import load_weights
-from hardmile.engine.storage import HardmileError
+from hardmile.engine.storage import HardmileError, shown
 from hardmile.engine.town.clips import LIGHTING, TownClips
 from hardmile.engine.world_model import presets
+from hardmile.engine.world_model.loading import open_world_model
 from hardmile.engine.world_model.model import BUNDLED_WEIGHTS, KIND, VERSION, WorldModel
 from hardmile.engine.world_model.recipe import untrained
 from hardmile.engine.world_model.training_run import Plan, resized
@@ -45,12 +46,13 @@ def _trained(start: str, seed: int) -> tuple[Callable[..., WorldModel], str, str
     kind, _, source = start.partition(":")
     if kind in ("composia", "cosmos"):
         raise HardmileError(
-            f"start={start} cannot be trained, as it reads other layout frames; use start=wan"
+            f"start={shown(start)} cannot be trained, as it reads other layout frames; use start=wan"
         )
     if kind == "wan":
         source = source or presets.WAN_REPOSITORY
         source = absolute(source) if Path(source).expanduser().is_dir() else source
         return partial(start_from_wan, source, seed), wan_digest(source), _WAN
-    file = str(BUNDLED_WEIGHTS) if start in ("bundled", _TINY) else absolute(start)
-    weights = load_weights(file, KIND, VERSION)
-    return partial(WorldModel.load, file), weights.digest, weights.notes.get("preset", _TINY)
+    # The bundled weights go by name, as a worker has Hardmile in a folder of its own.
+    file = _TINY if start in ("bundled", _TINY) else absolute(start)
+    weights = load_weights(BUNDLED_WEIGHTS if file == _TINY else file, KIND, VERSION)
+    return partial(open_world_model, file), weights.digest, weights.notes.get("preset", _TINY)

@@ -6,7 +6,7 @@ from pathlib import Path
 from hardmile.actors.serving import ServedModel
 from hardmile.actors.world_stages import open_on_rank
 from hardmile.engine.planners import Senses
-from hardmile.engine.storage import HardmileError
+from hardmile.engine.storage import HardmileError, shown
 from hardmile.engine.world_model.conventions import Sampling
 from hardmile.engine.world_model.loading import require_extra, weights_identity
 from hardmile.engine.world_model.renderer import WorldRenderer
@@ -45,7 +45,7 @@ def _weights(own: RendererConfig) -> tuple[str, str]:
     if own.name == "cosmos" and name != "cosmos":
         name, source = "cosmos", given
     elif own.name == "world" and name == "cosmos":
-        raise HardmileError(f"renderer.weights={given} goes with renderer=cosmos")
+        raise HardmileError(f"renderer.weights={shown(given)} goes with renderer=cosmos")
     if name not in _PUBLISHED:
         return (given, given) if given == "tiny" else ("", absolute(given))
     if source and Path(source).expanduser().exists():  # or else it names a repository

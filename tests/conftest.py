@@ -1,3 +1,4 @@
+import uuid
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,13 @@ def s3(tmp_path_factory):
         for name, value in server.environment.items():
             patch.setenv(name, value)
         yield server
+
+
+@pytest.fixture
+def s3_folder(s3, tmp_path, monkeypatch):
+    """The URI of an empty folder in that bucket, with a cache of this test's own for copies from it."""
+    monkeypatch.setenv("HARDMILE_CACHE", str(tmp_path / "cache"))
+    return f"{s3.uri}/{uuid.uuid4().hex}"
 
 
 @pytest.fixture(scope="session")

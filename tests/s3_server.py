@@ -12,6 +12,9 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
+from pyarrow import fs
+
+from hardmile.engine.storage import Folder
 
 HOST = "127.0.0.1"
 BUCKET = "hardmile"
@@ -143,6 +146,17 @@ def s3_server(folder):
         relay = Relay(ports["s3.port"])
         stack.callback(relay.close)
         yield S3Server(relay)
+
+
+def upload(folder, uri):
+    """Copies a local folder's files there."""
+    target = Folder.at(uri)
+    fs.copy_files(str(folder), target.path, destination_filesystem=target.filesystem)
+    return uri
+
+
+def with_keys(uri, secret=KEYS["AWS_SECRET_ACCESS_KEY"]):
+    return uri.replace("://", f"://{KEYS['AWS_ACCESS_KEY_ID']}:{secret}@")
 
 
 def _hang_up(end):

@@ -2,10 +2,10 @@
 
 import difflib
 import math
+import os
 import re
 from collections.abc import Collection, Iterable
 from enum import Enum
-from pathlib import Path
 from typing import TypeVar
 
 import yaml
@@ -13,7 +13,8 @@ import yaml
 from hardmile.engine.scene.constraints import Lifecycle, MetaAction, SpeedIntent
 from hardmile.engine.scene.conventions import POSE_STRIDE, STEP_S
 from hardmile.engine.scene.tracks import TYPICAL_SIZE_M, Category
-from hardmile.engine.storage import BadInput
+from hardmile.engine.storage import BadInput, Folder, is_uri, raise_if_fault
+from hardmile.engine.storage.locations import joined, parent_of, read_whole, status_of
 
 from .diagnosis import Failure
 from .references import Reference, read_reference
@@ -34,17 +35,18 @@ class _Mistake(Exception):
 
 
 def read_edit_file(path: str) -> TemplateEditor:
-    file = Path(path).expanduser()
+    file = _located(path)
     try:
-        if file.stat().st_size > _MOST_BYTES:
+        if status_of(file).size > _MOST_BYTES:
             raise BadInput(file, f"is over the limit of {_MOST_BYTES:,} bytes for an edit file")
         # Nodes keep every scalar as typed, so that an id such as 0123 or `no` stays text.
-        root = yaml.compose(file.read_bytes(), yaml.BaseLoader)
+        root = yaml.compose(read_whole(file), yaml.BaseLoader)
         if root is None:
             raise BadInput(file, "is empty; it needs `edits:` and a list of edits")
         edits = _Fields(root, ["edits"]).items("edits")
-        return TemplateEditor(tuple(_edit(node, file.parent) for node in edits))
+        return TemplateEditor(tuple(_edit(node, parent_of(file)) for node in edits))
     except OSError as error:
+        raise_if_fault(error)
         raise BadInput(file, error.strerror or str(error)) from error
     except (yaml.YAMLError, RecursionError) as error:
         raise BadInput(file, "is not valid YAML: " + " ".join(str(error).split())) from error
@@ -52,7 +54,11 @@ def read_edit_file(path: str) -> TemplateEditor:
         raise BadInput(file, str(error)) from error
 
 
-def _edit(node: yaml.Node, folder: Path) -> EditTemplate:
+def _located(name: str, folder: str = "") -> str:
+    return str(Folder.at(name)) if is_uri(name) else joined(folder, os.path.expanduser(name))  # noqa: PTH111
+
+
+def _edit(node: yaml.Node, folder: str) -> EditTemplate:
     fields = _Fields(node, ["name", "constraints", "swap", "failures", "scene", "ego", "time_s"])
     step = None
     if "time_s" in fields:
@@ -91,14 +97,14 @@ def _swap(node: yaml.Node) -> tuple[str, yaml.Node | None]:
 
 
 def _references(
-    images: Iterable[tuple[str, yaml.Node | None]], folder: Path
+    images: Iterable[tuple[str, yaml.Node | None]], folder: str
 ) -> tuple[tuple[str, Reference], ...]:
     found: dict[str, Reference] = {}
     for agent, node in ((agent, node) for agent, node in images if node):
         if agent in found:
             raise _Mistake(node, f"{agent} has an image already, and takes only one")
         try:
-            found[agent] = read_reference(folder / Path(_text(node)).expanduser())
+            found[agent] = read_reference(_located(_text(node), folder))
         except BadInput as error:
             raise _Mistake(node, f"image {error}") from error
     return tuple(found.items())

@@ -3,13 +3,12 @@
 import hashlib
 import io
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from hardmile.engine.logs.files import decoding, read_bytes
-from hardmile.engine.storage import BadInput
+from hardmile.engine.storage import BadInput, Location
 from hardmile.engine.world_model.controls import GREY
 
 _LEAST_PX, _KEPT_PX = 8, 512
@@ -21,7 +20,7 @@ class Reference:
     pixels: np.ndarray = field(compare=False, repr=False)  # (h, w, 3) uint8
 
 
-def read_reference(file: Path) -> Reference:
+def read_reference(file: Location) -> Reference:
     """A cut-out is cropped to what is opaque, and put on grey."""
     content = io.BytesIO(read_bytes(file))
     with decoding(file):

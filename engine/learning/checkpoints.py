@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from hardmile.engine.storage import Folder, HardmileError
+from hardmile.engine.storage import Folder, HardmileError, raise_if_fault
 
 CHECKPOINT_FILE = "checkpoint.pt"
 OWN = "own"  # the key of the part of a recipe's state that differs from rank to rank
@@ -38,8 +38,7 @@ class Checkpoint:
 
 def save_checkpoint(folder: Folder, checkpoint: Checkpoint) -> None:
     content = vars(checkpoint) | {"format": _FORMAT, "history": [vars(r) for r in checkpoint.history]}
-    with folder.publish(CHECKPOINT_FILE) as stream:
-        torch.save(content, stream)
+    _write(folder, CHECKPOINT_FILE, content)
     shares, kept = folder / _SHARES, {_share_name(checkpoint.step, rank) for rank in range(checkpoint.ranks)}
     if folder.has(_SHARES):
         shares.remove_partials()
@@ -49,8 +48,16 @@ def save_checkpoint(folder: Folder, checkpoint: Checkpoint) -> None:
 
 def save_share(folder: Folder, rank: int, step: int, share: Any) -> None:
     """It counts only once the checkpoint of that step is saved."""
-    with (folder / _SHARES).publish(_share_name(step, rank)) as stream:
-        torch.save(share, stream)
+    _write(folder / _SHARES, _share_name(step, rank), share)
+
+
+def _write(folder: Folder, name: str, content: Any) -> None:
+    with folder.publish(name) as stream:
+        try:
+            torch.save(content, stream)
+        except RuntimeError as error:
+            raise_if_fault(error.__context__ or error)  # torch hides a full disk behind an error of its own
+            raise
 
 
 def _share_name(step: int, rank: int) -> str:
@@ -74,8 +81,7 @@ def load_checkpoint(folder: Folder, rank: int | None = None) -> Checkpoint | Non
 
 
 def _read(folder: Folder, name: str) -> Any:
-    with folder.open(name) as stream:
-        return torch.load(io.BytesIO(stream.read()), map_location="cpu", weights_only=True)
+    return torch.load(io.BytesIO((folder / name).read()), map_location="cpu", weights_only=True)
 
 
 @contextmanager

@@ -4,14 +4,13 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
 from pyarrow import fs
 
-from hardmile.engine.storage import Folder, HardmileError
+from hardmile.engine.storage import Folder, HardmileError, Location, raise_if_fault
 
 WEIGHTS_FILE = "weights.safetensors"  # its name in a training run's folder
 _KEY = "hardmile"  # only one, because safetensors writes several in random order
@@ -42,7 +41,7 @@ def save_weights(
         stream.write(safetensors.torch.save(copies, {_KEY: header}))
 
 
-def load_weights(location: str | Path | Folder, kind: str, version: int) -> Weights:
+def load_weights(location: Location, kind: str, version: int) -> Weights:
     """`location` is the file, or a training run's folder. `version` is the newest that the caller reads."""
     file, data = _read(location)
     try:
@@ -68,7 +67,7 @@ def load_weights(location: str | Path | Folder, kind: str, version: int) -> Weig
     return Weights(tensors, notes, _digest(data), found_version)
 
 
-def weights_digest(location: str | Path) -> str:
+def weights_digest(location: Location) -> str:
     return _digest(_read(location)[1])
 
 
@@ -76,19 +75,19 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def _read(location: str | Path | Folder) -> tuple[Folder, bytes]:
+def _read(location: Location) -> tuple[Folder, bytes]:
     file = Folder.at(location)
     try:
-        found = file.filesystem.get_file_info(file.path).type
+        found = file.info().type
         if found == fs.FileType.NotFound:
             raise HardmileError(f"{file} does not exist; give a weights file, or a training run's folder")
         if found == fs.FileType.Directory:
             if not file.has(WEIGHTS_FILE):
                 raise HardmileError(f"{file} has no {WEIGHTS_FILE}: {_why_none(file)}")
             file /= WEIGHTS_FILE
-        with file.filesystem.open_input_file(file.path) as stream:
-            return file, stream.read()
+        return file, file.read()
     except OSError as error:
+        raise_if_fault(error)
         raise HardmileError(f"{file} cannot be read ({error})") from error
 
 

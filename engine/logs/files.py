@@ -121,11 +121,11 @@ def file_version(file: Location) -> object:
 
 def shared_content_stamp(file: Location) -> str:
     """`content_stamp` of a large file that many scenes share."""
-    return _cached_stamp(file, file_version(file))
+    return _cached_stamp(str(file), file_version(file))
 
 
 @lru_cache(maxsize=16)
-def _cached_stamp(file: Location, _version: object) -> str:
+def _cached_stamp(file: str, _version: object) -> str:
     return content_stamp(file)
 
 

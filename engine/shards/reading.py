@@ -1,6 +1,5 @@
 """Reading a run's tables back."""
 
-import os
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -9,12 +8,10 @@ import pyarrow.compute as pc
 
 from hardmile.engine.scene.columns import SCENES
 from hardmile.engine.scene.scene import Scene
-from hardmile.engine.storage import Folder, HardmileError, TableFormat
+from hardmile.engine.storage import Folder, HardmileError, Location, TableFormat
 
 from .records import ROLLOUTS
 from .samples import SAMPLES, Sample
-
-Location = str | os.PathLike[str] | Folder
 
 
 def scan(

@@ -16,7 +16,8 @@ from .folder import Folder
 from .uris import Uri, is_uri
 
 Location = str | os.PathLike[str] | Folder
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _REQUESTS_AT_ONCE = 16
 

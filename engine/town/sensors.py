@@ -4,7 +4,6 @@ import copy
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -21,13 +20,13 @@ from hardmile.engine.scene.geometry import invert, rear_axle_from_center, transf
 from hardmile.engine.scene.scene import Scene
 from hardmile.engine.scene.sensors import Camera, Rig, SensorFile, SensorLog
 from hardmile.engine.scene.tracks import Tracks
-from hardmile.engine.storage import Folder, HardmileError
+from hardmile.engine.storage import Folder, HardmileError, Location
 
 from .scenery import MATERIAL, RED, Material, footprints, ground_of, props_of
 from .shading import noise_tile, shade, shadow_map, sky_dome
 
 
-def photographed(scene: Scene, folder: Path, width: int = 400) -> Scene:
+def photographed(scene: Scene, folder: Location, width: int = 400) -> Scene:
     """The scene with a picture from each standard camera and a sweep at every keyframe, kept in `folder`."""
     studio, home, files = Studio(scene, width), Folder.at(folder), []
     for step in range(0, scene.tracks.steps, POSE_STRIDE):

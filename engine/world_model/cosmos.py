@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from hardmile.engine.scene.conventions import STEP_S
-from hardmile.engine.storage import BadInput, HardmileError
+from hardmile.engine.storage import BadInput, HardmileError, raise_if_fault
 
 from .controls import Controls
 from .conventions import Conventions, Sampling
@@ -91,6 +91,7 @@ class CosmosModel:
                 ),
             )
         except (OSError, ValueError) as error:
+            raise_if_fault(error)
             raise HardmileError(f"Cosmos cannot be loaded from {folder} ({first_line(error)})") from error
         try:
             pipeline.enable_safety_checker(guardrail)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from hardmile.engine.learning import Rank, load_weights, save_weights
-from hardmile.engine.storage import Folder, HardmileError
+from hardmile.engine.storage import Folder, HardmileError, shown
 
 from .codec import Codec, CodecShape, as_pictures
 from .conditioning import TOKEN_PX, Encoded, anchored, encode_controls, injected
@@ -62,7 +62,7 @@ class WorldModel:
             model = cls(network, codec, Conventions(**notes.pop("conventions")), notes, weights.digest)
             model.parts.load_state_dict(weights.tensors)
         except (KeyError, TypeError, RuntimeError) as error:
-            raise HardmileError(f"{location} does not hold a whole world model ({error})") from error
+            raise HardmileError(f"{shown(location)} does not hold a whole world model ({error})") from error
         return model
 
     def save(self, folder: Folder, name: str) -> None:

@@ -8,27 +8,33 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
-from hardmile.engine.storage import HardmileError
+from hardmile.engine.storage import HardmileError, exists, is_uri, local_copy, raise_if_fault, shown
 
 from .conventions import Conventions
 
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _SAMPLES, _SAMPLE_BYTES = 64, 2**16
 _NAMED = 4
+_PROMPTS = ("prompt.txt", "negative_prompt.txt")
 
 
 def located(source: str, patterns: Sequence[str]) -> Path:
-    """A local folder, or the cached copy of those files of a Hugging Face repository."""
-    folder = Path(source).expanduser()
+    """A local folder, or the cached copy of those files of a store's folder or a Hugging Face repository."""
+    if is_uri(source) and not exists(source):
+        raise HardmileError(f"{shown(source)} does not exist; give the folder of the weights")
+    folder = local_copy(source, [*patterns, *_PROMPTS])
     if folder.is_dir():
         return folder.resolve()
     if not _REPOSITORY.fullmatch(source) or folder.exists():
-        raise HardmileError(f"{source} is not a folder; give one, or a Hugging Face repository as owner/name")
+        raise HardmileError(
+            f"{shown(source)} is not a folder; give one, or a Hugging Face repository as owner/name"
+        )
     import huggingface_hub
 
     try:
         return Path(huggingface_hub.snapshot_download(source, allow_patterns=list(patterns)))
     except Exception as error:  # the client's own, and those of its HTTP library
+        raise_if_fault(error)
         raise HardmileError(
             f"{source} is not a folder, and cannot be downloaded from Hugging Face ({first_line(error)})"
         ) from error
@@ -63,7 +69,7 @@ def sampled_digest(files: Iterable[Path]) -> str:
 
 def prompt_files(folder: Path) -> list[Path]:
     """The user's own default prompts, kept beside the weights."""
-    return [file for key in ("prompt", "negative_prompt") if (file := folder / f"{key}.txt").is_file()]
+    return [file for name in _PROMPTS if (file := folder / name).is_file()]
 
 
 def with_prompts(conventions: Conventions, folder: Path) -> Conventions:

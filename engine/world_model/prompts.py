@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hardmile.engine.storage import HardmileError
+from hardmile.engine.storage import HardmileError, is_uri, raise_if_fault
 
 from .conventions import HASHED
-from .pretrained import refuse_keys
+from .pretrained import located, refuse_keys
 
 UMT5_FILES = ("tokenizer/*", "text_encoder/*.json", "text_encoder/*.safetensors")
 
@@ -44,12 +44,14 @@ class Prompts:
     def _umt5(self, prompts: list[str]) -> Any:
         from transformers import AutoTokenizer, UMT5EncoderModel
 
+        source = located(self.source, UMT5_FILES) if is_uri(self.source) else self.source
         try:
-            tokenizer: Any = AutoTokenizer.from_pretrained(self.source, subfolder="tokenizer")
+            tokenizer: Any = AutoTokenizer.from_pretrained(source, subfolder="tokenizer")
             loaded: Any = UMT5EncoderModel.from_pretrained(
-                self.source, subfolder="text_encoder", dtype="auto", output_loading_info=True
+                source, subfolder="text_encoder", dtype="auto", output_loading_info=True
             )
         except (OSError, ValueError) as error:
+            raise_if_fault(error)
             raise HardmileError(
                 f"Wan's text encoder cannot be loaded from {self.source} ({error})"
             ) from error

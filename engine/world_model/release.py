@@ -11,7 +11,8 @@ from accelerate import init_empty_weights  # type: ignore[import-untyped]
 from diffusers.loaders import single_file_utils
 from torch import Tensor, nn
 
-from hardmile.engine.storage import HardmileError
+from hardmile.engine.storage import HardmileError, exists, is_uri, raise_if_fault, shown
+from hardmile.engine.storage.locations import joined
 
 from .codec import Codec, CodecShape
 from .conventions import Conventions
@@ -63,7 +64,8 @@ def open_release(source: str, device: torch.device | str = "cpu") -> WorldModel:
     _fill(network, transformer, _transformer_keys, files[0], device)
     _fill(codec.vae, vae, single_file_utils.convert_wan_vae_to_diffusers, files[1], device)
 
-    text_encoder = str(folder) if (folder / "text_encoder").is_dir() else WAN_REPOSITORY
+    home = shown(source) if is_uri(source) else str(folder)
+    text_encoder = home if exists(joined(home, "text_encoder")) else WAN_REPOSITORY
     files_of(located(text_encoder, UMT5_FILES), UMT5_FILES)
     conventions = with_prompts(replace(CONVENTIONS, text_encoder=text_encoder), folder)
     digest = sampled_digest([*files, *prompt_files(folder)])
@@ -78,6 +80,7 @@ def _read(file: Path) -> dict[str, Tensor]:
             f"{file} holds more than tensors and plain values, so loading it could run code"
         ) from error
     except (OSError, RuntimeError, EOFError) as error:
+        raise_if_fault(error)
         raise HardmileError(f"{file} is cut short, or is not a torch file ({first_line(error)})") from error
     if isinstance(content, Mapping):
         content = next((content[key] for key in _WRAPPERS if key in content), content)

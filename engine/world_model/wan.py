@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from hardmile.engine.storage import HardmileError
+from hardmile.engine.storage import HardmileError, shown
 
 from .codec import CodecShape
 from .model import WorldModel
@@ -40,7 +40,7 @@ def start_from_wan(source: str, seed: int, device: torch.device | str = "cpu") -
             WAN,
             architecture=_architecture(wan),
             codec=CodecShape(vae["base_dim"], tuple(vae["dim_mult"]), vae["num_res_blocks"]),
-            conventions=replace(WAN.conventions, text_encoder=source),
+            conventions=replace(WAN.conventions, text_encoder=shown(source)),
         )
         moments = torch.tensor([vae["latents_mean"], vae["latents_std"]])
     except (KeyError, TypeError, ValueError) as error:

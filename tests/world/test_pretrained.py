@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from s3_server import upload, with_keys
 from served_world import random_controls, random_world
 from world.small_weights import write_release, write_wan
 
@@ -100,6 +101,17 @@ def test_wan_files_must_fit(wan, tmp_path, part, change, message):
     assert wan_digest(str(folder)) != wan_digest(str(wan[0]))
     with pytest.raises(HardmileError, match=message):
         start_from_wan(str(folder), 0).prompts("rain")
+
+
+@torch.no_grad()
+def test_weights_in_an_object_store_are_those_on_the_disk(wan, released, s3_folder):
+    source = with_keys(upload(wan[0], f"{s3_folder}/wan"))
+    assert wan_digest(source) == wan_digest(str(wan[0]))
+    model = start_from_wan(source, 0)
+    assert "secret" not in model.conventions.text_encoder  # which trained weights keep
+    torch.testing.assert_close(model.prompts("rain"), Prompts(str(wan[0]), 8)("rain"))
+    there = upload(released[0], f"{s3_folder}/release")
+    assert weights_identity(f"composia:{there}") == weights_identity(f"composia:{released[0]}")
 
 
 def test_every_released_tensor_arrives_and_a_video_is_made(released, scene):

@@ -1,7 +1,6 @@
 """Feature networks, and the Fréchet distance between two sets of features."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hardmile.engine.storage import HardmileError
+from hardmile.engine.storage import HardmileError, is_uri, local_copy, raise_if_fault, shown
 
 _FRAME_PX, _CROP_PX = (112, 224), (112, 112)
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
@@ -33,11 +32,14 @@ class StandIn:
         logging.disable_progress_bar()
         self._device = device
         try:
-            self._network: Any = AutoModel.from_pretrained(name).to(device).eval()
+            self._network: Any = (
+                AutoModel.from_pretrained(local_copy(name) if is_uri(name) else name).to(device).eval()
+            )
             self._features([np.zeros((*_FRAME_PX, 3), np.uint8)], _FRAME_PX)
         except Exception as error:  # the hub's, the network's and the model's own are of many kinds
+            raise_if_fault(error)
             cause = str(error).strip().partition("\n")[0]
-            raise HardmileError(f"the image model {name} cannot be used ({cause})") from error
+            raise HardmileError(f"the image model {shown(name)} cannot be used ({cause})") from error
 
     def describe(self, video: np.ndarray) -> dict[str, np.ndarray]:
         """A clip's features are the mean of its frames', and of their changes from frame to frame."""
@@ -68,11 +70,14 @@ class Scripted:
     """StyleGAN's `inception-2015-12-05.pt` for `fid`, or StyleGAN-V's `i3d_torchscript.pt` for `fvd`."""
 
     def __init__(self, measure: str, file: str, device: str) -> None:
-        self._measure, self._file, self._device = measure, file, device
+        self._measure, self._file, self._device = measure, shown(file), device
         try:
-            self._network = torch.jit.load(Path(file).expanduser(), device).eval()
+            self._network = torch.jit.load(local_copy(file), device).eval()
         except (OSError, RuntimeError, ValueError) as error:
-            raise HardmileError(f"{file} is not a TorchScript file ({str(error).splitlines()[0]})") from error
+            raise_if_fault(error)
+            raise HardmileError(
+                f"{self._file} is not a TorchScript file ({str(error).splitlines()[0]})"
+            ) from error
 
     @torch.no_grad()
     def describe(self, video: np.ndarray) -> dict[str, np.ndarray]:

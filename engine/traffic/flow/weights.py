@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from hardmile.engine.learning import load_weights, save_weights
-from hardmile.engine.storage import Folder, HardmileError
+from hardmile.engine.storage import Folder, HardmileError, shown
 
 from .network import FlowNetwork
 from .presets import NetworkSize
@@ -40,6 +40,6 @@ def load_network(location: str | Path) -> Trained:
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
         raise HardmileError(
-            f"{location} does not hold the network that its header names ({cause})"
+            f"{shown(location)} does not hold the network that its header names ({cause})"
         ) from error
     return Trained(network, drives, weights.digest)
