@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
-from itertools import accumulate, islice
+from itertools import islice
 from typing import Any
 
 from hardmile.actors.attempts import patiently
@@ -78,7 +78,7 @@ def _checked(listing: Listing, cluster: ClusterConfig) -> Iterator[ShardFindings
     with connected_ray(cluster.address):
         import ray
 
-        task = ray.remote(patiently).options(runtime_env={"env_vars": worker_environment()})
+        task: Any = ray.remote(patiently).options(runtime_env={"env_vars": worker_environment()})
         left = (task.remote(check, patience_s) for check in checks)
         running = list(islice(left, cluster.workers or _MOST_QUEUED))
         while running:
@@ -95,5 +95,4 @@ def _needs_ray(listing: Listing, cluster: ClusterConfig) -> bool:
     if cluster.address or cluster.workers:
         return bool(cluster.address) or cluster.workers != 1
     folder = listing.run.root / listing.run.tables[-1].name
-    sizes = (folder.open(shard.name).size() for shard in listing.shards)
-    return len(listing.shards) > 1 and any(total > _SMALL_BYTES for total in accumulate(sizes))
+    return len(listing.shards) > 1 and sum(folder.sizes().values()) > _SMALL_BYTES

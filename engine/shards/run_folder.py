@@ -7,12 +7,11 @@ other files' checksums.
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 
@@ -21,6 +20,7 @@ from hardmile.engine.storage import Folder, TableFormat, read_footer
 from hardmile.engine.storage.checksums import plain_checksum
 from hardmile.engine.storage.columns import nest
 from hardmile.engine.storage.formats import first_checksum
+from hardmile.engine.storage.locations import at_once
 
 from .records import FAILURES, QUALITY, REJECTS, ROLLOUTS, UnitRecord
 from .samples import SAMPLES
@@ -34,15 +34,6 @@ TABLES_OF_JOB = {
     "generate": (REJECTS, FAILURES, SCENES, ROLLOUTS, SAMPLES),
 }
 _PENDING = ".arrow"
-_REQUESTS = 16  # at once, as an object store answers each slowly
-
-
-Found = TypeVar("Found")
-
-
-def _each(request: Callable[[str], Found], names: Iterable[str]) -> list[Found]:
-    with ThreadPoolExecutor(_REQUESTS) as pool:
-        return list(pool.map(request, names))
 
 
 def _in_order(records: Iterable[UnitRecord]) -> list[UnitRecord]:
@@ -94,16 +85,16 @@ class RunFolder:
         names = sorted(pending_names)
         shard = f"part-{hashlib.sha256(' '.join(names).encode()).hexdigest()[:16]}{SHARD_SUFFIX}"
         records = self._units_of(shard) if self._commits.has(shard) else self._publish(shard, names)
-        _each(self.pending.remove, names)
+        at_once(self.pending.remove, names)
         return records
 
     def committed(self) -> list[UnitRecord]:
-        return _in_order(chain(*_each(self._units_of, self._commits.names(SHARD_SUFFIX))))
+        return _in_order(chain(*at_once(self._units_of, self._commits.names(SHARD_SUFFIX))))
 
     def shards(self) -> dict[str, str]:
         """Each committed shard's name and checksum, by which `verify` notices one that is lost whole."""
         names = self._commits.names(SHARD_SUFFIX)
-        checksums = _each(lambda name: first_checksum(self.tables[-1].open(self._commits, name)), names)
+        checksums = at_once(lambda name: first_checksum(self.tables[-1].open(self._commits, name)), names)
         return dict(zip(names, checksums, strict=True))
 
     def recover(self) -> list[UnitRecord]:
@@ -114,27 +105,27 @@ class RunFolder:
         for table in self.tables:
             for name in set((self.root / table.name).names(SHARD_SUFFIX)) - whole:
                 (self.root / table.name).remove(name)
-        _each(self.pending.remove, self.pending.names(".started"))  # marks that earlier releases left
-        earlier = list(chain(*_each(self._units_of, whole)))
-        waiting, done = set(self.pending.names(_PENDING)), set(map(_pending_name, earlier))
-        _each(self.pending.remove, waiting & done)
-        left = sorted(waiting - done)
+        at_once(self.pending.remove, self.pending.names(".started"))  # marks that earlier releases left
+        earlier = list(chain(*at_once(self._units_of, whole)))
+        waiting = {name: size for name, size in self.pending.sizes().items() if name.endswith(_PENDING)}
+        done = set(map(_pending_name, earlier))
+        at_once(self.pending.remove, waiting.keys() & done)
         with ShardWriter(self) as writer:
-            for name, size in zip(left, _each(self._pending_size, left), strict=True):
-                writer.add(name, size)
+            for name in sorted(waiting.keys() - done):
+                writer.add(name, waiting[name])
         added = set(self._commits.names(SHARD_SUFFIX)) - whole
-        return _in_order(chain(earlier, *_each(self._units_of, added)))
+        return _in_order(chain(earlier, *at_once(self._units_of, added)))
 
     def upgrade(self) -> None:
         for table in (table for table in self.tables if table.added):
             folder = self.root / table.name
-            _each(partial(table.upgrade, folder), folder.names(SHARD_SUFFIX))
+            at_once(partial(table.upgrade, folder), folder.names(SHARD_SUFFIX))
 
     def clear(self) -> None:
         """Withdraws every commit. The next `recover` removes the rest of those shards."""
         self.root.remove("summary.json")  # it lists them
         for folder in (self._commits, self.pending):
-            _each(folder.remove, folder.names())
+            at_once(folder.remove, folder.names())
 
     @property
     def _commits(self) -> Folder:
@@ -145,7 +136,7 @@ class RunFolder:
         return [UnitRecord.from_json(unit) for unit in footer["units"]]
 
     def _publish(self, shard: str, pending_names: Sequence[str]) -> list[UnitRecord]:
-        batches = _each(self._read_pending, pending_names)
+        batches = at_once(self._read_pending, pending_names)
         units = [json.loads(batch.schema.metadata[b"unit"]) for batch in batches]
         checksums: dict[str, str] = {}  # by path in the run
         for batch in batches:
@@ -164,10 +155,6 @@ class RunFolder:
         folders = sorted({f"{RECONSTRUCTIONS}/{row['folder']}" for row in rows})
         paths = (f"{folder}/{name}" for folder in folders for name in (self.root / folder).names())
         return {path: plain_checksum(self.root.open(path)) for path in paths}
-
-    def _pending_size(self, name: str) -> int:
-        with self.pending.open(name) as file:
-            return file.size()
 
     def _read_pending(self, name: str) -> pa.RecordBatch:
         with self.pending.open(name) as file:

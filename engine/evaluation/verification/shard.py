@@ -23,7 +23,7 @@ from hardmile.engine.shards import (
     RunFolder,
     UnitRecord,
 )
-from hardmile.engine.storage import BadInput, Folder, TableFormat, read_footer
+from hardmile.engine.storage import BadInput, Folder, TableFormat, raise_if_fault, read_footer
 from hardmile.engine.storage.checksums import matches_checksum, plain_checksum, stored_checksum
 from hardmile.engine.storage.formats import first_checksum
 
@@ -111,10 +111,10 @@ def _reporting(
         yield
     except BadInput as error:
         problems.add(path, kind, error.cause, row)
+    except (FileNotFoundError, PermissionError):
+        raise  # it was listed, so it is this machine that cannot reach it
     except Exception as error:
-        # Arrow's own OSError, for bytes that make no sense, has no number.
-        if isinstance(error, OSError) and error.errno is not None:
-            raise
+        raise_if_fault(error)
         problems.add(path, kind, f"{words} ({brief(error)})", row)
 
 
