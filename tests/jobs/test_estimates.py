@@ -1,5 +1,7 @@
+import runpy
 from collections import Counter
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import pytest
 
@@ -111,3 +113,10 @@ def test_a_run_s_own_costs_replace_the_built_in_ones(plain):
     assert (found.seconds["simulate"], found.gpu_seconds) == (400, {"simulate": 200})
     assert plan(logs, records=records, samples=1000).samples == 600
     assert plan(logs, records=records) == plan(logs, "mine", records=records) == Estimate()
+
+
+def test_the_sizing_page_has_the_figures_of_the_built_in_costs():
+    root = Path(__file__).parents[2]
+    page = (root / "docs" / "sizing.md").read_text()
+    tables = runpy.run_path(str(root / "benchmarks" / "sizing.py"))["tables"]()
+    assert [table in page for table in tables] == [True] * 3
