@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from importlib import import_module
 from typing import TypeVar
 
 from hardmile.engine.shards import UnitRecord
@@ -89,8 +90,8 @@ class Attempts:
 
 def _death_of(worker: str) -> str:
     import ray
-    from ray.core.generated import common_pb2, gcs_pb2
 
+    common_pb2, gcs_pb2 = (import_module(f"ray.core.generated.{name}_pb2") for name in ("common", "gcs"))
     accessor = ray._private.state.state._connect_and_get_accessor()
     found = gcs_pb2.WorkerTableData.FromString(accessor.get_worker_info(ray.WorkerID.from_hex(worker)) or b"")
     if found.exit_type == common_pb2.NODE_OUT_OF_MEMORY:

@@ -120,5 +120,5 @@ class Room:
 
 
 def _amounts(cpus: float, gpus: float, memory_gb: float) -> str:
-    memory = f", {memory_gb:.3g} GB" if 0 < memory_gb < math.inf else ""
+    memory = f", {round(memory_gb, 1):g} GB" if 0 < memory_gb < math.inf else ""
     return f"{cpus:g} CPU, {gpus:g} GPU{memory}"

@@ -72,12 +72,15 @@ def embedded_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[N
 
 
 @contextmanager
-def connected_ray(address: str | None) -> Iterator[None]:
-    """The cluster at `address`, or the one to which this job was submitted, or else an embedded instance."""
+def connected_ray(address: str | None) -> Iterator[bool]:
+    """Joins the cluster at `address`, or the one that this job was submitted to, and then gives True.
+
+    Otherwise it is `embedded_ray`.
+    """
     address = address or ("auto" if _SUBMITTED in os.environ else None)
     if address is None or _is_connected():
         with embedded_ray():
-            yield
+            yield False
         return
     import ray
 
@@ -90,7 +93,7 @@ def connected_ray(address: str | None) -> Iterator[None]:
             "or send it there with `hardmile submit`"
         ) from error
     try:
-        yield
+        yield True
     finally:
         ray.shutdown()
 

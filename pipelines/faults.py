@@ -46,6 +46,11 @@ class Faults:
                 "mend the cause, or pass max_failed_share=1 to go on"
             )
 
+    @property
+    def halted(self) -> bool:
+        """A postponed scene holds up the next round, whose quotas depend on it."""
+        return bool(self.stop or self.postponed)
+
     def refusal(self, scenes_done: int) -> str:
         """Why the job has not done its work, if so."""
         causes = self.postponed or self.set_aside

@@ -64,8 +64,11 @@ class Job:
         with claimed(run, config, self.identity) as (run, records):
             say(f"Found {counted(len(logs.entries), 'scene')}" + (f"; resuming {run.root}" * bool(records)))
             faults = Faults(config.max_failed_share)
-            records = self._run_rounds(run, logs.entries, records, faults)
+            rounds = Rounds(run, self.samples, self.samples_per_scene, self.most_per_unit)
+            records = self._run_rounds(rounds, logs.entries, records, faults)
             summary = patiently(partial(self._sum_up, run, records, faults, started), self._patience_s)
+            if not faults.halted:  # last, as `verify` trusts the summary of a run without a round
+                patiently(rounds.finish, self._patience_s)
         conclude(run, summary, faults)
         return summary
 
@@ -74,21 +77,20 @@ class Job:
         return self.config.cluster.patience_s
 
     def _run_rounds(
-        self, run: RunFolder, logs: Sequence[LogEntry], records: list[UnitRecord], faults: Faults
+        self, rounds: Rounds, logs: Sequence[LogEntry], records: list[UnitRecord], faults: Faults
     ) -> list[UnitRecord]:
+        run = rounds.run
         entries, mended = {entry.scene_id: entry for entry in logs}, mended_scenes(run, logs, records)
-        rounds = Rounds(run, self.samples, self.samples_per_scene, self.most_per_unit)
         with ExitStack() as stack:
             run_round = None
             while units := patiently(partial(rounds.next, entries, records, mended), self._patience_s):
                 run_round = run_round or stack.enter_context(self._workers(run, len(entries), faults))
                 run_round(units, records)
                 records = patiently(run.committed, self._patience_s)
-                if faults.stop or faults.postponed:  # later quotas depend on the whole of this round
-                    return records
+                if faults.halted:
+                    break
                 mended -= {unit.record.scene for unit in units}
                 entries = {scene: entry for scene, entry in entries.items() if scene not in faults.set_aside}
-        patiently(rounds.finish, self._patience_s)
         return records
 
     @contextmanager

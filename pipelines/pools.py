@@ -42,7 +42,7 @@ def wanted(stages: Sequence[Stage], served: ServedModel | None, cluster: Cluster
 
     groups = groupby(stages, key=lambda stage: need_of(stage.needs.role, stage.needs.gpus))
     pools = [Pool(list(group), bounded(need)) for need, group in groups]
-    gangs = served and need_of("renderer", served.gpus)
+    gangs = need_of("renderer", served.gpus) if served else None
     if served and gangs and served.gangs:
         gangs = replace(gangs, least=served.gangs, most=served.gangs)
     return Plan(pools or [Pool([], bounded(need_of("other", 0.0)))], gangs and bounded(gangs))

@@ -20,6 +20,6 @@ def reconstruct(**settings: Any) -> dict[str, Any]:
 
 def reconstruction_job(config: ReconstructConfig) -> Job:
     identity = {key: getattr(config, key) for key in _DECIDING}
-    renderer, needs = resident_splats(config.out, identity, config.gpus), Needs("renderer", config.gpus)
+    renderer, needs = resident_splats(config, identity, config.gpus), Needs("renderer", config.gpus)
     stages = [RequirePictures(needs=needs), ReconstructAndExport(renderer, needs=needs)]
     return Job("reconstruct", config, stages, identity)

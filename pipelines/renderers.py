@@ -18,7 +18,7 @@ from hardmile.engine.scene.scene import Scene
 from hardmile.engine.shards import QUALITY, RECONSTRUCTIONS, read_rows
 from hardmile.engine.storage import Folder, HardmileError
 
-from .config import LEAST_SPLAT_WIDTH, WORLD_RENDERERS, GenerateConfig
+from .config import LEAST_SPLAT_WIDTH, WORLD_RENDERERS, GenerateConfig, IngestConfig
 from .progress import say
 from .quotas import MOST_PER_UNIT
 from .resuming import stored_manifest
@@ -85,7 +85,7 @@ def plan_rendering(config: GenerateConfig, planner: Senses, reference_images: bo
         more["lenders"] = tuple(run / RECONSTRUCTIONS / name for name in names)
         identity["assets"] = _digest(made_with, names)
     settings = {"width": max(own.width, LEAST_SPLAT_WIDTH), "passes": own.passes, "seed": config.seed}
-    splats, needs = resident_splats(config.out, settings, own.gpus, **more), Needs("renderer", own.gpus)
+    splats, needs = resident_splats(config, settings, own.gpus, **more), Needs("renderer", own.gpus)
     # A planner with sensors never meets schematic frames unasked.
     required = name == "splat" or bool(planner.sensors)
     return Rendering(
@@ -131,11 +131,11 @@ def _digest(*values: Any) -> str:
 
 
 def resident_splats(
-    out: str, settings: Mapping[str, Any], gpus: float, **more: Any
+    config: IngestConfig, settings: Mapping[str, Any], gpus: float, **more: Any
 ) -> "Resident[SplatRenderer]":
-    if gpus and not importlib.util.find_spec("gsplat"):
+    if gpus and not config.dry_run and not importlib.util.find_spec("gsplat"):
         raise HardmileError("splatting on a GPU needs gsplat; pip install '.[cuda]'")
-    folder, device = Folder.at(out) / RECONSTRUCTIONS, "cuda" if gpus else "cpu"
+    folder, device = Folder.at(config.out) / RECONSTRUCTIONS, "cuda" if gpus else "cpu"
     return Resident(partial(_build_splats, settings, folder=folder, device=device, **more))
 
 

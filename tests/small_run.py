@@ -1,5 +1,10 @@
 """A real run's folder, made in this process without Ray."""
 
+import pickle
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from unittest.mock import Mock, patch
+
 from hardmile.actors.worker import Worker
 from hardmile.engine.editing.unit import Unit
 from hardmile.engine.logs import find_logs, write_scenes
@@ -13,6 +18,22 @@ from hardmile.pipelines.mine import mining_identity, mining_stage
 from hardmile.pipelines.resuming import claimed
 from hardmile.pipelines.settings import resolve
 from hardmile.pipelines.summary import summarise
+
+
+@contextmanager
+def in_this_process():
+    """Meanwhile, jobs run their stages in a plain loop instead of on Ray."""
+
+    def stream(units, plan, worker):
+        yield from (worker.process(pickle.loads(pickle.dumps(unit))) for unit in units)
+
+    def workers(job, run, scenes, faults):
+        return nullcontext(
+            partial(job._run_round, Worker(job.stages, run, job.traffic), None, faults, Mock())
+        )
+
+    with patch.object(Job, "_workers", workers), patch(f"{Job.__module__}.stream", stream):
+        yield
 
 
 def small_run(folder, scenes=None, job="generate", quota=4, **settings):

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import pytest
+from small_run import in_this_process
 
 from hardmile.actors.embedded_ray import embedded_ray
 from hardmile.engine.logs import write_scenes
@@ -11,6 +12,13 @@ from hardmile.engine.town import make_town_scene
 @pytest.fixture(scope="module")
 def shared_ray():
     with embedded_ray(cpus=2, gpus=1):
+        yield
+
+
+@pytest.fixture
+def without_ray():
+    """For tests of what a job decides, which would spend most of their time on starting actors."""
+    with in_this_process():
         yield
 
 

@@ -2,14 +2,16 @@ import json
 import re
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 from label_audit import audit
+from poison import Poison
 from run_rows import assert_same_rows, rows
-from small_run import small_run
+from small_run import in_this_process, small_run
 
 from hardmile.engine.logs import find_logs
 from hardmile.engine.rendering import project_points
@@ -18,13 +20,17 @@ from hardmile.engine.scene.snapshot import NOW
 from hardmile.engine.scoring import track_plans
 from hardmile.engine.shards import read_rollouts, read_samples
 from hardmile.engine.storage import HardmileError
+from hardmile.pipelines.config import GenerateConfig
 from hardmile.pipelines.demo import demo
-from hardmile.pipelines.generate import generate
+from hardmile.pipelines.generate import generate, generation_job
 from hardmile.pipelines.ingest import ingest
 from hardmile.pipelines.mine import mine
 from hardmile.pipelines.reconstruct import reconstruct
+from hardmile.pipelines.settings import resolve
+from hardmile.pipelines.verify import verify
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
+PLAIN = pytest.mark.usefixtures("without_ray")
 QUICK = {"planner": "constant_velocity", "renderer": "none", "traffic": "rules"}
 ONE = {"scenes": ["town-0-0001"]}  # and so one actor to start
 
@@ -61,9 +67,12 @@ def test_a_run_holds_what_was_asked_for_and_any_tool_reads_it(run):
     assert (summary["scenes_read"], summary["failures"]) == (6, len(rows(run, "failures")))
     assert sum(summary["rejected"].values()) == len(rows(run, "rejects"))
     assert summary["stages"]["simulate"]["items"] == summary["rollouts"]
-    assert (run / "report.html").stat().st_size > 10_000
+    shares = {name: stage["utilisation"] for name, stage in summary["stages"].items()}
+    assert 0.3 < sum(shares.values()) < 1.01 and shares[summary["bottleneck"]] == max(shares.values())
+    assert f"The bottleneck is <b>{summary['bottleneck'].title()}" in (run / "report.html").read_text()
     for sample in read_samples(run):
         audit(sample)
+    assert verify(run=run, cluster={"workers": 2})["samples"] == 40
 
 
 def test_each_rollout_is_its_sample_with_the_ego_driving_the_label(run):
@@ -76,19 +85,16 @@ def test_each_rollout_is_its_sample_with_the_ego_driving_the_label(run):
         assert np.allclose(transform(invert(sample.world_from_ego), axle)[:, :2], tracked[:, :2], atol=1e-4)
 
 
-def test_one_worker_gives_the_rows_of_two(run, town, tmp_path):
-    generate(logs=town, out=tmp_path, samples=40, cluster={"workers": 1}, shard_mb=0, **QUICK)
-    assert_same_rows(tmp_path, run)
-
-
 def test_the_default_traffic_is_learned_and_its_rows_do_not_depend_on_the_workers(town, tmp_path):
     settings = {"logs": town, "planner": "constant_velocity", "renderer": "none", "samples_per_scene": 3}
-    for workers in (1, 2):
-        generate(out=tmp_path / str(workers), cluster={"workers": workers}, **settings)
+    with in_this_process():
+        generate(out=tmp_path / "1", **settings)
+    generate(out=tmp_path / "2", **settings)
     assert set(rows(tmp_path / "1", "samples")["traffic"].to_pylist()) == {"behavior_flow"}
     assert_same_rows(tmp_path / "1", tmp_path / "2")
 
 
+@PLAIN
 def test_raising_samples_extends_a_run(run, town, tmp_path):
     shutil.copytree(run, tmp_path / "run")
     before = json.loads((run / "summary.json").read_text())
@@ -99,6 +105,7 @@ def test_raising_samples_extends_a_run(run, town, tmp_path):
     assert after["failures"] == before["failures"]
 
 
+@PLAIN
 def test_other_settings_or_logs_are_refused_by_name(run, town, tmp_path):
     with pytest.raises(HardmileError, match="seed was 0 and is now 1"):
         generate(logs=town, out=run, seed=1, **QUICK)
@@ -111,6 +118,7 @@ def test_other_settings_or_logs_are_refused_by_name(run, town, tmp_path):
         generate(logs=tmp_path / "town", out=run, **QUICK)
 
 
+@PLAIN
 def test_a_changed_planner_helper_or_checkpoint_is_refused(town, tmp_path, own_planner):
     name = own_planner(
         "class MyPlanner(ConstantVelocity):\n"
@@ -147,16 +155,24 @@ def test_a_broken_planner_fails_the_job_and_can_be_mended_in_place(town, own_pla
     name = own_planner(f"class MyPlanner(ConstantVelocity):\n    {method}\n")
     with pytest.raises(HardmileError, match=message):
         mine(logs=town, out="run", planner=name, **ONE)
-    assert mine(logs=town, out="run", planner="constant_velocity", **ONE)["scenes_read"] == 1
+    with in_this_process():
+        assert mine(logs=town, out="run", planner="constant_velocity", **ONE)["scenes_read"] == 1
 
 
-def test_a_scene_that_kills_its_worker_is_named_and_stays_uncommitted(town, own_planner):
-    name = own_planner("class MyPlanner(ConstantVelocity):\n    def plan(self, batch): os._exit(1)\n")
-    with pytest.raises(HardmileError, match="town-0-0002: its worker died 3 times"):
-        mine(logs=town, out="run", planner=name, scenes=["town-0-0002"])
-    assert json.loads(Path("run/summary.json").read_text())["scenes_skipped"] == 0
+def test_scenes_that_keep_failing_are_set_aside_with_their_causes_until_the_next_run(town, tmp_path):
+    settings = {"logs": town, "out": tmp_path, "samples": 12, "cluster.workers": 1} | QUICK
+    job = generation_job(resolve(GenerateConfig, settings))
+    summary = replace(job, stages=[Poison(tmp_path / "mark"), *job.stages]).run()
+    died, raised = (summary["set_aside"].pop(f"town-0-000{index}") for index in (1, 2))
+    assert "died 3 times, the last in poison: a crash" in died and raised.endswith("KeyError: 'oops'\n")
+    assert (summary["samples"], summary["scenes_read"], summary["set_aside"]) == (12, 4, {})
+    assert "Scenes set aside: 2" in (tmp_path / "report.html").read_text()
+    with in_this_process():
+        summary = generate(**settings | {"samples": 18})
+    assert (summary["scenes_with_samples"], summary["set_aside"]) == (6, {})
 
 
+@PLAIN
 def test_a_bad_file_is_skipped_with_a_row_and_taken_once_it_is_whole(real_data, tmp_path):
     for folder in sorted((real_data / "av2" / "train").iterdir())[:2]:
         shutil.copytree(folder, tmp_path / "logs" / folder.name, copy_function=shutil.copyfile)
@@ -171,6 +187,7 @@ def test_a_bad_file_is_skipped_with_a_row_and_taken_once_it_is_whole(real_data, 
     assert (summary["scenes_read"], summary["scenes_skipped"], summary["samples"]) == (2, 0, 6)
 
 
+@PLAIN
 def test_a_job_that_reads_no_scene_fails(tmp_path):
     (tmp_path / "logs").mkdir()
     (tmp_path / "logs" / "sd_waymo_v1.2_abc.pkl").write_bytes(b"\x80\x04")
@@ -178,13 +195,15 @@ def test_a_job_that_reads_no_scene_fails(tmp_path):
         ingest(logs=tmp_path / "logs", out=tmp_path / "store")
 
 
-def test_an_ingested_store_gives_the_rows_of_its_source(run, town, tmp_path):
+def test_an_ingested_store_and_one_worker_give_the_same_rows(run, town, tmp_path):
     assert ingest(logs=town, out=tmp_path / "store")["scenes_read"] == 6
     assert len(find_logs(tmp_path / "store").entries) == 6
-    generate(logs=tmp_path / "store", out=tmp_path / "run", samples=40, cluster={"workers": 1}, **QUICK)
+    settings = {"samples": 40, "cluster.workers": 1, "shard_mb": 0} | QUICK
+    generate(logs=tmp_path / "store", out=tmp_path / "run", **settings)
     assert_same_rows(tmp_path / "run", run)
 
 
+@PLAIN
 def test_a_users_edit_runs_and_a_shortfall_is_reported(town, tmp_path, capsys):
     (tmp_path / "edits.yaml").write_text(
         "edits:\n- name: cone\n  constraints:\n"
@@ -239,6 +258,7 @@ def test_the_demo_renders_layouts_that_match_their_boxes_and_splats(tmp_path):
     assert [s.renderer for s in read_samples(later)] == ["splat"] and not later.has("reconstructions")
 
 
+@PLAIN
 def test_a_camera_planner_gets_logged_frames_to_mine_and_layout_frames_if_asked(real_data, own_planner):
     name = own_planner(
         "class MyPlanner(ConstantVelocity):\n"
@@ -257,12 +277,14 @@ def test_a_camera_planner_gets_logged_frames_to_mine_and_layout_frames_if_asked(
     assert len(set(rows(Path("run"), "failures")["source_ego"].to_pylist())) == 1
 
 
+@PLAIN
 def test_a_run_inside_its_logs_can_be_extended(town, tmp_path):
     shutil.copyfile(town / "0.parquet", tmp_path / "z.parquet")
     for samples in (3, 6):
         assert generate(logs=tmp_path, out=tmp_path / "out", samples=samples, **QUICK)["samples"] == samples
 
 
+@PLAIN
 def test_an_edit_that_applies_nowhere_fails_the_job(town, tmp_path):
     edits = tmp_path / "edits.yaml"
     edits.write_text("edits: {name: a, scene: mistyped, constraints: {agent: lead, speed: hard_brake}}")
@@ -270,12 +292,24 @@ def test_an_edit_that_applies_nowhere_fails_the_job(town, tmp_path):
         generate(logs=town, out=tmp_path / "run", edits=edits, scenes=["town-0-0000"], **QUICK)
 
 
-def test_a_planner_with_its_own_pools_gives_the_same_rows(run, town, tmp_path):
-    """The GPU is only a logical one, which splits the plan into four pools."""
-    settings = {"logs": town, "samples": 40, "renderer": "none", "traffic": "rules"}
-    with pytest.raises(HardmileError, match="need 2 GPUs in all and there are 1"):
-        generate(out=tmp_path, planner={"name": "constant_velocity", "gpus": 1}, **settings)
-    generate(
-        out=tmp_path, planner={"name": "constant_velocity", "gpus": 0.5}, cluster={"workers": 1}, **settings
-    )
-    assert_same_rows(tmp_path, run)
+def test_a_plan_that_does_not_fit_is_refused_and_a_dry_run_writes_nothing(town, tmp_path, capsys):
+    settings = {"logs": town, "out": tmp_path / "run", "samples": 40} | QUICK
+    plan = generate(dry_run=True, **settings)
+    assert plan["fits"] and (plan["scenes"], plan["samples"]) == (6, 40) and 0 < plan["hours"] < 0.1
+    assert "simulate" in capsys.readouterr().out
+    assert not generate(dry_run=True, cluster="h100", **settings | {"renderer": "auto"})["fits"]
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(HardmileError, match=r"needs 2 GPUs in all.*has 1 x \(2 CPU, 1 GPU"):
+        generate(**settings | {"planner.gpus": 1})
+
+
+@PLAIN
+def test_logs_added_later_are_picked_up_and_shards_have_the_chosen_size(town, tmp_path):
+    settings = {"logs": tmp_path / "logs", "out": tmp_path / "run", "samples_per_scene": 4, "shard_mb": 1}
+    (tmp_path / "logs").mkdir()
+    for files, samples in ((["0.parquet"], 4), ([f"{index}.parquet" for index in range(1, 6)], 24)):
+        for name in files:
+            shutil.copyfile(town / name, tmp_path / "logs" / name)
+        summary = generate(**settings, **QUICK)
+        assert summary["samples"] == samples
+    assert 2 < len(summary["shards"]) < 6

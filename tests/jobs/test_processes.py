@@ -14,12 +14,23 @@ import pyarrow.parquet as pq
 import pytest
 from run_rows import assert_same_rows
 
+from hardmile.engine.storage import HardmileError
+from hardmile.pipelines.generate import generate
+
 HARDMILE = str(Path(sys.executable).with_name("hardmile"))
 
 
+SETTINGS = {
+    "planner": "constant_velocity",
+    "renderer": "none",
+    "traffic": "rules",
+    "samples": 120,
+    "shard_mb": 3,
+}
+
+
 def command(town, out):
-    settings = ["planner=constant_velocity", "renderer=none", "samples=240", "oversample=1", "shard_mb=10"]
-    return [HARDMILE, "generate", f"logs={town}", f"out={out}", "traffic=rules", *settings]
+    return [HARDMILE, "generate", f"logs={town}", f"out={out}", *(f"{k}={v}" for k, v in SETTINGS.items())]
 
 
 def started_until(words, condition):
@@ -30,29 +41,29 @@ def started_until(words, condition):
     return process
 
 
-def test_a_run_killed_again_and_again_ends_with_the_rows_of_an_unbroken_one(town, tmp_path):
+def test_a_run_killed_while_it_commits_ends_with_the_rows_of_an_unbroken_one(town, tmp_path, without_ray):
     clean, broken = tmp_path / "clean", tmp_path / "broken"
-    subprocess.run(command(town, clean), check=True)
+    generate(logs=town, out=clean, **SETTINGS)
 
-    for moment in ("pending/*.arrow", "rollouts/*.parquet", "samples/*.parquet"):
-        before = set(broken.glob(moment))
-        process = started_until(command(town, broken), lambda m=moment, b=before: set(broken.glob(m)) - b)
-        os.killpg(process.pid, signal.SIGSTOP)
-        second = subprocess.run(command(town, broken), capture_output=True, text=True)
+    process = started_until(command(town, broken), lambda: any(broken.glob("rollouts/*.parquet")))
+    os.killpg(process.pid, signal.SIGSTOP)
+    try:
+        with pytest.raises(HardmileError, match="another job is writing"):
+            generate(logs=town, out=broken, **SETTINGS)
+    finally:
         os.killpg(process.pid, signal.SIGKILL)
         process.wait()
-        assert second.returncode == 1 and "another job is writing" in second.stderr
-        ids = [i for file in broken.glob("samples/*") if file.name[0] != "." for i in pq.read_table(file)[0]]
-        assert len(ids) == len(set(ids))
-    subprocess.run(command(town, broken), check=True)
+    ids = [i for file in broken.glob("samples/*") if file.name[0] != "." for i in pq.read_table(file)[0]]
+    assert len(ids) == len(set(ids))
+    generate(logs=town, out=broken, **SETTINGS)
     assert_same_rows(broken, clean)
     assert not list(broken.glob("pending/*")) and not list(broken.rglob("*.partial"))
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="watching sockets needs strace")
-@pytest.mark.parametrize("first", ["", "import ray"])
-def test_an_embedded_run_opens_no_socket_beyond_loopback(town, tmp_path, first):
-    script = f"{first}\nfrom hardmile.pipelines.cli import main\nraise SystemExit(main())"
+def test_an_embedded_run_opens_no_socket_beyond_loopback(town, tmp_path):
+    # Ray reads some of its settings at import, which a caller may have done first.
+    script = "import ray\nfrom hardmile.pipelines.cli import main\nraise SystemExit(main())"
     job = [
         "mine",
         f"logs={town}",

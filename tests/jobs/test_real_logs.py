@@ -7,7 +7,7 @@ from hardmile.engine.shards import read_samples
 from hardmile.pipelines.config import GenerateConfig
 from hardmile.pipelines.generate import generate
 
-pytestmark = pytest.mark.usefixtures("shared_ray")
+pytestmark = pytest.mark.usefixtures("without_ray")
 QUICK = {"planner": "constant_velocity", "renderer": "none"}
 SHARE = 1 / 8  # of the default quota, which takes minutes
 

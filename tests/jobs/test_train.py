@@ -77,7 +77,7 @@ def test_mistaken_settings(tmp_path, change, message):
 
 
 def test_tiny_behavior_flow_trains_from_scratch(tmp_path):
-    summary = train(model="behavior_flow", preset="tiny", out=tmp_path)
+    summary = train(model="behavior_flow", preset="tiny", out=tmp_path, cluster={"workers": 1})
     assert summary["weights_digest"] == load_weights(tmp_path, "behavior_flow", 1).digest
     with pytest.raises(HardmileError, match="unknown preset 'huge'; use one of tiny"):
         train(model="behavior_flow", preset="huge", out=tmp_path)

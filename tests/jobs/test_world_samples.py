@@ -184,7 +184,7 @@ def test_cosmos_takes_a_folder_and_is_never_anchored(run_here, tmp_path, monkeyp
 
 def test_real_logs_get_tiny_only_when_asked(run_here, scene):
     real = [replace(scene, dataset="av2")]
-    with pytest.raises(AssertionError, match=r"not from the sample town.*stops_job=True"):
+    with pytest.raises(HardmileError, match="not from the sample town"):
         run_here(Tracer(), real)
     assert list(read_samples(run_here(Tracer(), real, **{"renderer.weights": "tiny"})))
 
@@ -192,7 +192,7 @@ def test_real_logs_get_tiny_only_when_asked(run_here, scene):
 def test_a_planner_whose_sensors_cannot_be_rendered_is_refused(run_here):
     with pytest.raises(HardmileError, match="reads LIDAR_TOP, and a world model makes no LiDAR"):
         run_here(Tracer(), planner=f"{__name__}:Scanning")
-    with pytest.raises(AssertionError, match="reads CAM_BACK, and this world model renders only CAM_FRONT"):
+    with pytest.raises(HardmileError, match="reads CAM_BACK, and this world model renders only CAM_FRONT"):
         run_here(Tracer(front_only=True), planner=f"{__name__}:Sighted")
 
 
