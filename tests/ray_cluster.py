@@ -89,7 +89,7 @@ class Cluster:
 def ray_cluster(folder, node_types, environment=None, idle_s=5.0, metrics=False):
     """`node_types` are the autoscaler's: {name: {"resources": {"CPU": 1}, "max_workers": 2}}.
 
-    Every node gets `environment`. The head takes no work. Its output is `folder`/head.log.
+    Every node gets `environment`, and can import from tests/. The head takes no work, and logs in `folder`.
     """
     port, dashboard_port, autoscaler_metrics_port, dashboard_metrics_port = _free_ports(4)
     address, dashboard = f"127.0.0.1:{port}", f"http://127.0.0.1:{dashboard_port}"
@@ -109,6 +109,10 @@ def ray_cluster(folder, node_types, environment=None, idle_s=5.0, metrics=False)
             "AUTOSCALER_METRIC_PORT": str(autoscaler_metrics_port),
             "DASHBOARD_METRIC_PORT": str(dashboard_metrics_port),
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+            "PYTHONPATH": os.pathsep.join(
+                filter(None, [client.get("PYTHONPATH"), str(Path(__file__).parent)])
+            ),
+            "PYTHONUNBUFFERED": "1",
         }
         command = [
             *(sys.executable, __file__, "JobHead,NodeHead" + ",ReportHead" * metrics),
@@ -121,7 +125,7 @@ def ray_cluster(folder, node_types, environment=None, idle_s=5.0, metrics=False)
             log.open("w") as output,
             subprocess.Popen(  # leaving this closes the head's input, which ends it
                 command,
-                env=os.environ | QUICK | CHEAP | nodes | client | {"PYTHONUNBUFFERED": "1"},
+                env=os.environ | QUICK | CHEAP | client | nodes,
                 cwd=folder,
                 stdin=subprocess.PIPE,
                 stdout=output,
@@ -153,9 +157,8 @@ def _autoscaler_config(address, node_types, idle_s):
     return {
         "cluster_name": "tests",
         "provider": {
-            # `fake_multinode` would read a file of defaults that Ray's wheel lacks.
             "type": "external",
-            "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
+            "module": "fake_nodes.Provider",
             "gcs_address": address,
             "launch_multiple": True,
             "use_node_id_as_ip": True,
