@@ -165,9 +165,10 @@ class _Walk:
             ids = set()
             self.tree.expect(folder, names)
         split = _split_of(joined(folder, "scene"))
+        before, _, after = joined(folder, "\0").partition("\0")  # joined once, as there may be 200,000
         for name in names:
             if name in ids:
-                yield ForecastingEntry(name, joined(folder, _scenario_of(name)), split)
+                yield ForecastingEntry(name, f"{before}{_scenario_of(name)}{after}", split)
             else:
                 yield from self.folder(joined(folder, name))
 

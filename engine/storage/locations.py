@@ -20,6 +20,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _REQUESTS_AT_ONCE = 16
+_FOLDER_BYTES = 4096  # as on most disks; it enters the fingerprint of a nuScenes scene that names no mask
 
 
 class Status(NamedTuple):
@@ -55,7 +56,8 @@ def status_of(location: Location) -> Status:
     info = Folder.at(location).info()
     if info.type == fs.FileType.NotFound:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(Folder.at(location)))
-    return Status(info.is_file, not info.is_file, info.size or 0, (info.size, info.mtime_ns))
+    size = info.size if info.is_file else _FOLDER_BYTES
+    return Status(info.is_file, not info.is_file, size, (info.size, info.mtime_ns))
 
 
 def status_if_there(location: Location) -> Status | None:
