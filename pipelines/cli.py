@@ -1,45 +1,39 @@
 """The `hardmile` command. It imports a job only when asked to run it, so that --help is quick."""
 
 import argparse
-import importlib
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
-_VERBS = {
-    "demo": ("[out=DIR]", "generate samples in a made-up town; needs no download"),
-    "ingest": ("logs=PATH out=DIR", "convert logs of any format to the scene store"),
-    "mine": ("logs=PATH planner=NAME out=DIR", "list and diagnose a planner's failures"),
-    "generate": (
-        "logs=PATH planner=NAME out=DIR",
-        "turn a planner's failures into verified training samples",
-    ),
-    "reconstruct": ("logs=PATH out=DIR", "fit 3D Gaussians to logs with pictures, and export them as PLY"),
-    "train": ("model=behavior_flow|world [logs=PATH] out=DIR", "train a model, or fine-tune it on logs"),
-    "evaluate": ("model=behavior_flow|world [logs=PATH] out=DIR", "measure a model, beside baselines"),
-    "verify": ("run=DIR", "check a run's checksums, schema and duplicates, and score its labels again"),
-}
+from .config import describe
+from .submit_config import SubmitConfig
+from .verbs import VERBS, config_class, run_job
+
+_SUBMIT_USAGE = """[OPTION=VALUE ...] JOB KEY=VALUE ...
+       hardmile submit [address=URL] status|logs|stop ID
+       hardmile submit [address=URL] list"""
 
 
 def _parser() -> argparse.ArgumentParser:
-    from . import config, evaluate_config, train_config, verify_config
-
-    classes = vars(config) | vars(evaluate_config) | vars(train_config) | vars(verify_config)
     parser = argparse.ArgumentParser(
         prog="hardmile", description="Turns a driving planner's failures into verified training data."
     )
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="JOB")
-    for verb, (usage, summary) in _VERBS.items():
-        job = verbs.add_parser(
+
+    def add(verb: str, usage: str, summary: str, keys: str, schema: type) -> None:
+        verbs.add_parser(
             verb,
             help=summary,
-            usage=f"hardmile {verb} {usage} [KEY=VALUE ...]",
+            usage=f"hardmile {verb} {usage}",
             description=summary,
-            epilog="keys, with their defaults:\n" + config.describe(classes[f"{verb.title()}Config"]()),
+            epilog=f"{keys}, with their defaults:\n{describe(schema())}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
-        )
-        job.add_argument("settings", nargs="*", help=argparse.SUPPRESS)
+        ).add_argument("settings", nargs="*", help=argparse.SUPPRESS)
+
+    for verb, (usage, summary) in VERBS.items():
+        add(verb, f"{usage} [KEY=VALUE ...]", summary, "keys", config_class(verb))
+    add("submit", _SUBMIT_USAGE, "send any of these to a Ray cluster, and follow it", "options", SubmitConfig)
     return parser
 
 
@@ -74,18 +68,51 @@ def _settings(words: Sequence[str]) -> dict[str, Any]:
     return settings
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    arguments, unknown = _parser().parse_known_args(argv)
+def _submit(words: Sequence[str]) -> None:
+    from hardmile.engine.storage.errors import HardmileError
+
+    from . import submit
+
+    first = next((index for index, word in enumerate(words) if "=" not in word), None)
+    if first is None:
+        raise HardmileError(f"`submit` needs status, logs, stop, list, or a job: one of {', '.join(VERBS)}")
+    before, action, after = words[:first], words[first], words[first + 1 :]
+    if action not in ("status", "logs", "stop", "list"):
+        settings = _settings(after)
+        if misplaced := [key for key in settings if key in vars(SubmitConfig())]:
+            raise HardmileError(f"{misplaced[0]}= is an option of `submit`, and goes before `{action}`")
+        submit.submit(action, settings, **_settings(before))
+        return
+    ids = [word for word in after if "=" not in word]
+    options = _settings([*before, *(word for word in after if "=" in word)])
+    if len(ids) != (action != "list") or options.keys() - {"address"}:
+        raise HardmileError(f"expected: hardmile submit [address=URL] {action}{' ID' * (action != 'list')}")
+    if action == "list":
+        print("\n".join(map(str, submit.list_jobs(**options))) or "The cluster has no jobs of Hardmile's.")
+    elif action == "logs":
+        submit.follow(ids[0], **options)
+    else:
+        print(getattr(submit, action)(ids[0], **options))
+
+
+def exit_status(work: Callable[[], None]) -> int:
+    """Does the work, and prints in one line what a user can act on."""
     from hardmile.engine.storage.errors import HardmileError
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop, as clean as Ctrl-C
     try:
-        settings = _settings([*unknown, *arguments.settings])
-        getattr(importlib.import_module(f"{__package__}.{arguments.verb}"), arguments.verb)(**settings)
+        work()
     except (HardmileError, OSError) as error:
         print(f"hardmile: error: {error}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
-        print("hardmile: interrupted; the same command resumes the run", file=sys.stderr)
+    except KeyboardInterrupt as interrupt:
+        note = str(interrupt) or "interrupted; the same command resumes the run"
+        print(f"hardmile: {note}", file=sys.stderr)
         return 130
     return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments, unknown = _parser().parse_known_args(argv)
+    verb, words = arguments.verb, [*unknown, *arguments.settings]
+    return exit_status(lambda: _submit(words) if verb == "submit" else run_job(verb, _settings(words)))
