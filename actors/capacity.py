@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-_MOST_OF_A_KIND = 2000  # for a group of machines without a limit
+from .autoscaler_limits import possible_workers
+
+_HEAD = "node:__internal_head__"
 _SLACK = 1e-9
 
 
 @dataclass(frozen=True)
 class Resources:
-    """What one actor reserves, and how many of them a pool has."""
+    """What one actor uses, and how many of them a pool has."""
 
     cpus: float = 1.0
     gpus: float = 0.0
@@ -26,6 +28,11 @@ class Resources:
     @property
     def largest(self) -> int:
         return self.most or self.least
+
+    @property
+    def reserved(self) -> Self:
+        """What Ray is asked for. An actor with a GPU could wait for ever for cores that others took."""
+        return replace(self, cpus=0.0, memory_gb=0.0) if self.gpus else self
 
     def at_most(self, count: int) -> Self:
         return replace(self, least=min(self.least, count), most=min(self.most or count, count))
@@ -81,15 +88,10 @@ class Room:
         """By the autoscaler's limits, if there is one. Ray must be running."""
         import ray
 
-        config = ray._private.state.state.get_cluster_config()
-        groups = [
-            (dict(group.resources), group.max_count if group.max_count >= 0 else _MOST_OF_A_KIND)
-            for group in (config.node_group_configs if config else ())
-            if group.resources
-        ]
-        present = [Machine.of(node["Resources"]) for node in ray.nodes() if node["Alive"]]
-        possible = [Machine.of(each) for each, count in groups for _ in range(min(count, _MOST_OF_A_KIND))]
-        return cls(possible, can_grow=True) if possible else cls(present)
+        nodes, workers = [node["Resources"] for node in ray.nodes() if node["Alive"]], possible_workers()
+        if workers:
+            nodes = [*(node for node in nodes if _HEAD in node), *workers]
+        return cls(list(map(Machine.of, nodes)), can_grow=bool(workers))
 
     @property
     def is_one_machine(self) -> bool:
@@ -115,8 +117,8 @@ class Room:
 
     def __str__(self) -> str:
         kinds = Counter(_amounts(m.cpus, m.gpus, m.memory_gb) for m in self.machines if m.cpus or m.gpus)
-        listed = " and ".join(f"{count} x ({kind})" for kind, count in kinds.items()) or "no workers"
-        return f"up to {listed}" if self.can_grow else listed
+        listed = " and ".join(f"{count} x ({kind})" for kind, count in kinds.items())
+        return f"up to {listed}" if listed and self.can_grow else listed or "no workers"
 
 
 def _amounts(cpus: float, gpus: float, memory_gb: float) -> str:

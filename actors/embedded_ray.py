@@ -82,7 +82,8 @@ def connected_ray(address: str | None) -> Iterator[bool]:
         with embedded_ray():
             yield False
         return
-    import ray
+    with environment({"RAY_SCHEDULER_EVENTS": "0"}):  # at its limits, the autoscaler complains on every tick
+        import ray
 
     try:
         with _own_stop_signal():
@@ -93,6 +94,7 @@ def connected_ray(address: str | None) -> Iterator[bool]:
             "or send it there with `hardmile submit`"
         ) from error
     try:
+        _spend_false_alarm()
         yield True
     finally:
         ray.shutdown()

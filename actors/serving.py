@@ -56,7 +56,7 @@ class ServedModel:
 
         from .gang import GangLender, Terms
 
-        bundle = {"CPU": max(need.cpus, _LEAST_CPUS)} | ({"GPU": self.gpus} if self.gpus else {})
+        bundle = {"CPU": max(need.reserved.cpus, _LEAST_CPUS)} | ({"GPU": self.gpus} if self.gpus else {})
         sockets = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), LOOPBACK_INTERFACE)
         with ExitStack() as stack:
             groups = []

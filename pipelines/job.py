@@ -104,6 +104,8 @@ class Job:
         worker = Worker(self.stages, run, self.traffic, self._patience_s, shared)
         with connected_ray(config.cluster.address), ExitStack() as stack:
             plan = planned(self.stages, self.served, config.cluster, Room.of_cluster(), scenes)
+            if not plan.room.is_one_machine:
+                say(f"The cluster has {plan.room}.")
             if self.served and plan.gangs:
                 say("Loading the world model.")
                 stack.enter_context(self.served.serving(plan.gangs))

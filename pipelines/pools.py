@@ -1,7 +1,7 @@
 """Which stages share a pool of actors, and how large each pool may grow on this cluster."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from hardmile.actors.capacity import Resources, Room
@@ -27,7 +27,7 @@ class Pool:
 class Plan:
     pools: Sequence[Pool]
     gangs: Resources | None  # what one rank reserves, and how many gangs there are
-    reserves_memory: bool = True
+    room: Room = field(default_factory=lambda: Room([]))
 
 
 def wanted(stages: Sequence[Stage], served: ServedModel | None, cluster: ClusterConfig, scenes: int) -> Plan:
@@ -60,7 +60,7 @@ def planned(
     if shares_cores:
         _share_cores(claims, room.machines[0].cpus, cluster.workers)
     pools = [Pool(pool.stages, claim.need) for pool, claim in zip(plan.pools, claims, strict=False)]
-    return Plan(pools, plan.gangs and claims[-1].need, room.states_memory)
+    return Plan(pools, plan.gangs and claims[-1].need, room)
 
 
 @dataclass

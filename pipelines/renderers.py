@@ -16,7 +16,7 @@ from hardmile.engine.planners import Senses
 from hardmile.engine.rendering import LayoutRenderer
 from hardmile.engine.scene.scene import Scene
 from hardmile.engine.shards import QUALITY, RECONSTRUCTIONS, read_rows
-from hardmile.engine.storage import Folder, HardmileError
+from hardmile.engine.storage import Folder, HardmileError, shown
 
 from .config import LEAST_SPLAT_WIDTH, WORLD_RENDERERS, GenerateConfig, IngestConfig
 from .progress import say
@@ -46,7 +46,8 @@ def plan_rendering(config: GenerateConfig, planner: Senses, reference_images: bo
     own, name = config.renderer, _renderer_name(config, planner)
     if reference_images and name != "world":
         raise HardmileError(
-            f"{config.edits} gives an agent an `image`, which renderer={name} cannot show; use renderer=world"
+            f"{shown(config.edits or '')} gives an agent an `image`, "
+            f"which renderer={name} cannot show; use renderer=world"
         )
     if name == "none":
         return Rendering({"name": "none"})
@@ -122,7 +123,9 @@ def _reconstruct_run(location: str, key: str) -> tuple[Folder, str]:
     run = Folder.at(location)
     stored = stored_manifest(run, "reconstruct", set()) if run.has(QUALITY.name) else None
     if not stored:
-        raise HardmileError(f"renderer.{key}={location} is not the out= of a finished `hardmile reconstruct`")
+        raise HardmileError(
+            f"renderer.{key}={shown(location)} is not the out= of a finished `hardmile reconstruct`"
+        )
     return run, _digest(sorted(stored["identity"].items()))
 
 

@@ -5,12 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from hardmile.engine.logs import LogEntry
 from hardmile.engine.shards import RECONSTRUCTIONS, REJECTS, RunFolder, UnitRecord, read_rows
-from hardmile.engine.storage import Folder, HardmileError
+from hardmile.engine.storage import Folder, HardmileError, exists, shown
 from hardmile.engine.storage.claim import only_writer
 
 from .config import JobConfig, flatten
@@ -46,26 +45,35 @@ def claimed(
 @contextmanager
 def claimed_for_training(
     root: Folder, config: JobConfig, identity: Mapping[str, Any], files: Set[str]
-) -> Iterator[None]:
+) -> Iterator[Folder]:
     """Holds `out=` for a training run. One that has written none of its `files` may change its settings."""
     manifest = run_manifest("train", config, identity)
-    with only_writer(root):
+    with only_writer(root) as root:
         stored = stored_manifest(root, "train", files)
         if stored and files & set(root.names()) and (refusal := _refusal(root, stored, manifest)):
             raise refusal
         root.remove_partials()
         root.write_json("run.json", manifest)
-        yield
+        yield root
 
 
 def run_manifest(job: str, config: JobConfig, identity: Mapping[str, Any]) -> dict[str, Any]:
-    return {
+    manifest = {
         "format": _RUN_FORMAT,
         "job": job,
         "config": asdict(config),
         "identity": dict(flatten({"hardmile": version("hardmile"), **identity})),
         "versions": {library: version(library) for library in _LIBRARIES},
     }
+    return _without_credentials(manifest)
+
+
+def _without_credentials(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_credentials(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_credentials, value))
+    return shown(value) if isinstance(value, str) else value
 
 
 def stored_manifest(root: Folder, job: str, ours: Set[str]) -> dict[str, Any] | None:
@@ -141,5 +149,5 @@ def mended_scenes(run: RunFolder, entries: Sequence[LogEntry], records: Sequence
     # A store's fingerprint does not cover the pictures that it refers to.
     lacking = {entry.scene_id for entry in known if latest[entry.scene_id].skipped == "missing_file"}
     rejects = read_rows(run.root, REJECTS, ("reason", ["missing_file"])) if lacking else ()
-    absent = {row.source_scene for row in rejects if not Path(row.file).exists()}
+    absent = {row.source_scene for row in rejects if not exists(row.file)}
     return {entry.scene_id for entry in changed} | (lacking - absent)

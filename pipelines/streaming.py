@@ -3,6 +3,7 @@
 import logging
 import pickle
 from collections.abc import Generator, Sequence
+from typing import Any
 
 from hardmile.actors.embedded_ray import worker_environment
 from hardmile.actors.worker import Faulted, Finished, PoolActor, Worker
@@ -13,24 +14,21 @@ from .pools import Plan
 _MOST_DEATHS_AT_START = 20  # in a row. A spot machine that goes takes all its starting actors along.
 # Units for each actor. From here on, a second one waiting at an actor saves more than it delays the end.
 _LONG_QUEUE = 16
+_BUSY_SHARE = 0.75  # of a pool's actors, from which it grows
+_MOST_GROWTH = 32  # actors at a time
 
 
 def stream(units: Sequence[Unit], plan: Plan, worker: Worker) -> Generator[Finished | Faulted, None, None]:
     """Yields each Unit's outcome as it finishes. Ray must be running."""
     import ray.data
 
-    pools, context = plan.pools, ray.data.DataContext.get_current().copy()
-    context.enable_progress_bars = False
-    context.print_on_execution_start = False
-    context.max_consecutive_actor_init_deaths = _MOST_DEATHS_AT_START + max(p.need.largest for p in pools)
-    context.autoscaling_config.actor_pool_util_upscaling_threshold = 1.0  # grow when every actor is busy
-    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    pools, context = plan.pools, _context(plan)
     with ray.data.DataContext.current(context):
         rows: ray.data.Dataset = ray.data.from_items(
             [{"unit": pickle.dumps(unit)} for unit in units], override_num_blocks=len(units)
         )
     for index, pool in enumerate(pools):
-        need = pool.need.at_most(len(units))
+        need = pool.need.reserved.at_most(len(units))
         queued = not need.gpus and len(units) > _LONG_QUEUE * need.largest
         rows = rows.map_batches(
             PoolActor,
@@ -41,8 +39,29 @@ def stream(units: Sequence[Unit], plan: Plan, worker: Worker) -> Generator[Finis
             ),
             num_cpus=need.cpus,
             num_gpus=need.gpus,
-            memory=need.memory_gb * 2**30 if plan.reserves_memory and need.memory_gb else None,
+            memory=need.memory_gb * 2**30 if need.memory_gb and plan.room.states_memory else None,
             runtime_env={"env_vars": worker_environment()},
         )
     for batch in rows.iter_batches(batch_size=None, prefetch_batches=0):
         yield from map(pickle.loads, batch["unit"])
+
+
+def _context(plan: Plan) -> Any:
+    import ray.data
+
+    context, needs = ray.data.DataContext.get_current().copy(), [pool.need.reserved for pool in plan.pools]
+    context.enable_progress_bars = False
+    context.print_on_execution_start = False
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    context.max_consecutive_actor_init_deaths = _MOST_DEATHS_AT_START + max(need.largest for need in needs)
+    context.autoscaling_config.actor_pool_util_upscaling_threshold = _BUSY_SHARE
+    context.autoscaling_config.actor_pool_max_upscaling_delta = _MOST_GROWTH
+    if plan.room.can_grow:
+        # Ray Data asks for all its machines in one request, which the autoscaler ignores whole once one
+        # kind is at its limit. Without budgets, pools grow by waiting actors, which it serves one by one.
+        context.op_resource_reservation_enabled = False
+        context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
+            cpu=sum(need.cpus * need.largest for need in needs),
+            gpu=sum(need.gpus * need.largest for need in needs),
+        )
+    return context

@@ -39,7 +39,7 @@ def run_training(
     identity = {"model": config.model, "seed": config.seed, "logs": _described(entries), **recipe_identity}
     if config.steps:
         identity["steps"] = config.steps
-    with claimed_for_training(out, config, identity, _FILES):
+    with claimed_for_training(out, config, identity, _FILES) as out:
         if out.has("summary.json") and out.has(WEIGHTS_FILE):
             say(f"{out} is already finished.")
         else:

@@ -4,5 +4,5 @@ patience_s: 900
 render_gpus: 1
 planner: {cpus: 1, memory_gb: 3, least: 1, most: 512}
 traffic: {cpus: 1, memory_gb: 3, least: 1, most: 512}
-renderer: {cpus: 12, memory_gb: 48, least: 1, most: 64}
+renderer: {cpus: 10, memory_gb: 48, least: 1, most: 64}
 other: {cpus: 1, memory_gb: 3, least: 1, most: 512}

@@ -1,9 +1,12 @@
 import math
+from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hardmile.actors.autoscaler_limits import workers_of
 from hardmile.actors.capacity import Machine, Resources, Room
 from hardmile.actors.serving import ServedModel
 from hardmile.actors.stages import Needs, Select
@@ -34,7 +37,7 @@ def test_a_profile_gives_gpus_only_where_pictures_are_made_and_yields_to_keys():
     assert (config().renderer.gpus, config().traffic.gpus, config().cluster.renderer.cpus) == (1, 0, 8)
     assert config(renderer="layout").renderer.gpus == config(**{"renderer.gpus": 0}).renderer.gpus == 0
     own = config(cluster={"name": "h100", "renderer": {"most": 4}}).cluster.renderer
-    assert (own.cpus, own.most) == (12, 4)
+    assert (own.cpus, own.most) == (10, 4)
     assert resolve(ReconstructConfig, PLACES | {"cluster": "h100"}).gpus == 1
     with pytest.raises(HardmileError, match="unknown cluster 'v100'; use local, a100, h100"):
         config(cluster="v100")
@@ -76,9 +79,23 @@ def test_a_plan_that_cannot_fit_is_refused_with_need_and_supply(needs, room, ser
         plan(needs, room, served, **settings)
 
 
+@pytest.mark.parametrize("name", ["kuberay", "gcp"])  # on AWS, `ray up` fills in the resources
+@pytest.mark.parametrize("profile", ["a100", "h100"])
+def test_the_profiles_can_use_every_gpu_of_our_cluster_files(name, profile):
+    from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
+
+    config = next(yaml.safe_load_all((Path(__file__).parents[2] / "clusters" / f"{name}.yaml").read_text()))
+    if name == "kuberay":
+        cluster = {"metadata": {"name": "a", "namespace": "b"}, "spec": config["spec"]["rayClusterSpec"]}
+        config = _derive_autoscaling_config_from_ray_cr(cluster)
+    room = Room([Machine.of(each) for each in workers_of(config)], can_grow=True)
+    gpus = sum(machine.gpus for machine in room.machines)
+    assert sizes(plan(SPLATTING, room, cluster=profile))[1] == (1, gpus)
+
+
 def test_no_memory_is_asked_of_machines_that_do_not_state_theirs():
     room = Room([Machine(64, 0, math.inf)], can_grow=True)
-    assert not plan([Needs()], room, cluster="a100").reserves_memory
+    assert sizes(plan([Needs()], room, cluster="a100")) == [(1, 64)] and not room.states_memory
 
 
 @given(st.integers(1, 8), st.sampled_from([0.1, 0.25, 0.3, 0.6, 1.0, 2.0]))
