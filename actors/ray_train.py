@@ -1,6 +1,6 @@
 """Runs one function on every rank of a process group, through Ray Train.
 
-Import it inside `embedded_ray`, which must set Ray's environment first.
+Import it inside `connected_ray`, which must set Ray's environment first.
 """
 
 import os
@@ -23,6 +23,8 @@ from ray.util.queue import Queue
 from hardmile.engine.learning import Rank, Report
 from hardmile.engine.storage import Folder, HardmileError
 
+from .attempts import MOST_FAILURES
+from .capacity import Room
 from .embedded_ray import LOOPBACK_INTERFACE, environment, worker_environment
 
 OnProgress = Callable[[Report], None]
@@ -35,23 +37,26 @@ class Gang:
     workers: int
     cpus_each: float
     on_gpus: bool
+    one_machine: bool
 
     @classmethod
     def fitting(cls, workers: int | None) -> Self:
-        """By default one worker a GPU, or else one a core."""
-        supply = ray.cluster_resources()
-        gpus = int(supply.get("GPU", 0)) if torch.backends.cuda.is_built() else 0
-        workers = workers or gpus or min(int(supply["CPU"]), _MOST_CPU_WORKERS)
-        if 0 < gpus < workers:
+        """By default one worker a GPU, or else one a core; where machines must be started, on just one."""
+        room = Room.of_cluster()
+        cores, cards = sum(each.cpus for each in room.machines), [each.gpus for each in room.machines]
+        gpus = sum(cards) if torch.backends.cuda.is_built() else 0
+        workers = workers or (gpus and (max(cards) if room.can_grow else gpus))
+        workers = workers or min(int(cores), _MOST_CPU_WORKERS)
+        if not cores or 0 < gpus < workers:
             raise HardmileError(
-                f"{workers} workers need a GPU each and there are {gpus}; "
+                f"{workers} workers need a {'GPU' if gpus else 'core'} each and the cluster has {room}; "
                 "lower cluster.workers, or hide the GPUs with CUDA_VISIBLE_DEVICES="
             )
-        return cls(workers, min(int(100 * supply["CPU"] / workers) / 100, 1.0), gpus > 0)
+        return cls(workers, min(int(100 * cores / workers) / 100, 1.0), gpus > 0, room.is_one_machine)
 
     def run(self, work: Callable[[Rank, OnProgress], None], out: Folder, on_progress: OnProgress) -> None:
         """Returns when every rank has. Ray Train keeps its own files in `out` meanwhile."""
-        one_machine = sum(node["Alive"] for node in ray.nodes()) == 1
+        one_machine = self.one_machine
         with _scratch(out / ".ray") as storage, _ray_temp() as temp, _relay(on_progress) as reports:
             variables, store = worker_environment(), None
             if one_machine:
@@ -72,6 +77,8 @@ class Gang:
                 ),
                 run_config=ray.train.RunConfig(  # type: ignore[call-arg]  # mypy sees the old API
                     name="train",
+                    # After a lost machine, the ranks start again from the last checkpoint.
+                    failure_config=ray.train.FailureConfig(0 if one_machine else MOST_FAILURES),
                     storage_path=storage.path,
                     storage_filesystem=storage.filesystem,
                     worker_runtime_env={"env_vars": variables},

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from hardmile.actors.attempts import MOST_FAILURES
+from hardmile.actors.capacity import Resources, Room
 from hardmile.actors.embedded_ray import worker_environment
 from hardmile.engine.logs import LogEntry, find_logs
 from hardmile.engine.logs.search import some_of
@@ -14,6 +16,7 @@ from .progress import Bar, counted, say
 
 SUMMARY = "summary.json"
 _SKIPS_SHOWN = 5
+_MOST_STARTED = 16  # workers by default, where machines must be started for them
 
 
 def find_scenes(config: EvaluateConfig) -> Sequence[LogEntry]:
@@ -56,13 +59,17 @@ class Judges:
     def __init__(self, judge: object, workers: int | None, items: int, gpus: float = 0.0) -> None:
         import ray
 
-        supply = ray.cluster_resources()
-        cores, present = int(supply["CPU"]), supply.get("GPU", 0.0)
-        if gpus > present:
-            raise HardmileError(f"gpus={gpus:g} is asked for and there are {present:g}; lower gpus")
-        count = min(workers or cores, cores, items, int(present / gpus) if gpus else cores)
-        remote: Any = ray.remote(type(judge))
-        remote = remote.options(num_cpus=1, num_gpus=gpus, runtime_env={"env_vars": worker_environment()})
+        room = Room.of_cluster()
+        most = workers or (_MOST_STARTED if room.can_grow else items)
+        if not (count := room.take(Resources(gpus=gpus), min(most, items))):
+            raise HardmileError(f"a worker needs 1 CPU and gpus={gpus:g}, and the cluster has {room}")
+        remote: Any = ray.remote(type(judge)).options(
+            num_cpus=1,
+            num_gpus=gpus,
+            max_restarts=MOST_FAILURES,
+            max_task_retries=MOST_FAILURES,
+            runtime_env={"env_vars": worker_environment()},
+        )
         self._actors = [remote.remote(**vars(judge)) for _ in range(count)]
 
     def map(self, method: str, items: Sequence[Any], what: str) -> list[Any]:
