@@ -30,6 +30,7 @@ fail() {
 RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 export RAY_TMPDIR=${RAY_TMPDIR:-/tmp/ray-$SLURM_JOB_ID}
+export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0  # or Ray would hold the nodes 30 s after the job
 export HF_HUB_OFFLINE=1  # published weights must already be in the cache
 unset PYTHONPATH PYTHONHOME  # the host's packages would shadow the image's
 

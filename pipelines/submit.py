@@ -41,13 +41,15 @@ class JobStatus:
         started_s, ended_s = details.start_time / 1000, (details.end_time or time.time() * 1000) / 1000
         state = details.status.value.lower()
         has_cause = state == "pending" or (state == "failed" and (details.driver_exit_code or -1) < 0)
+        # Between Ray's first line and the last one lies a traceback of its own.
+        lines = (details.message or "").partition(", last available logs")[0].strip().splitlines()
         return cls(
             details.submission_id,
             details.metadata.get(_VERB, "other"),
             state,
             datetime.fromtimestamp(started_s, UTC),
             ended_s - started_s,
-            (details.message or "").partition(", last available logs")[0].strip() if has_cause else "",
+            " ".join(line.strip() for line in lines[:1] + lines[1:][-1:]) if has_cause else "",
         )
 
     @property
@@ -157,7 +159,7 @@ def _status(client: Any, job_id: str) -> JobStatus:
 
 
 def _ended(client: Any, job_id: str) -> JobStatus:
-    while not (found := _status(client, job_id)).has_ended:
+    while not (found := JobStatus.of(client.get_job_info(job_id))).has_ended:
         time.sleep(0.3)
     return found
 
