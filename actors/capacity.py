@@ -108,7 +108,11 @@ class Room:
     def take(self, need: Resources, most: float, together: int = 1) -> int:
         """Reserves up to `most` sets of `together` actors, each on one machine, and says how many fitted."""
         taken = 0
+        # No machine with GPUs is started for its cores, where there is another kind.
+        spares_gpus = self.can_grow and not need.gpus and any(m.cpus and not m.gpus for m in self.machines)
         for index in range(len(self._free)):
+            if spares_gpus and self._free[index].cards:
+                break
             while taken < most and (left := self._free[index].without(need, together)):
                 self._free[index], taken = left, taken + 1
             if taken >= most:

@@ -77,7 +77,7 @@ def connected_ray(address: str | None) -> Iterator[bool]:
 
     Otherwise it is `embedded_ray`.
     """
-    address = address or ("auto" if _SUBMITTED in os.environ else None)
+    address = address or ("auto" if is_submitted() else None)
     if address is None or _is_connected():
         with embedded_ray():
             yield False
@@ -93,11 +93,17 @@ def connected_ray(address: str | None) -> Iterator[bool]:
             f"no Ray cluster answers at cluster.address={address}; run this on one of its machines, "
             "or send it there with `hardmile submit`"
         ) from error
+    except (RuntimeError, ray.exceptions.RayError) as error:  # another version, or a wrong token
+        raise HardmileError(f"cannot join the cluster at {address}: {error}") from error
     try:
         _spend_false_alarm()
         yield True
     finally:
         ray.shutdown()
+
+
+def is_submitted() -> bool:
+    return _SUBMITTED in os.environ
 
 
 def _is_connected() -> bool:
@@ -113,10 +119,18 @@ def _own_stop_signal() -> Iterator[None]:
         signal.signal(signal.SIGTERM, on_stop)
 
 
+def beside_driver() -> Any:
+    """The place for an actor that the job cannot do without: the machine that it does not outlive."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+
+
 def worker_environment() -> dict[str, str]:
     """This process's import path, and one thread: the last bits of a matrix product depend on the number."""
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-    if _SUBMITTED in os.environ:  # Ray unpacks the job's code on each machine, and sets the path to it
+    if is_submitted():  # Ray unpacks the job's code on each machine, and sets the path to it
         return threads
     return {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), **threads}
 

@@ -9,6 +9,7 @@ import pickle
 import uuid
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import ray
@@ -18,7 +19,10 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from hardmile.engine.storage import HardmileError
 
+from .attempts import patiently
 from .serving import MOST_ATTEMPTS, START_S, GangFailed, Seat
+
+_PAUSE_S = 60.0
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Terms:
     gpus: float
     variables: Mapping[str, str]
     deadline_s: float
+    patience_s: float
 
 
 class GangRank:
@@ -44,7 +49,8 @@ class GangRank:
             device = f"cuda:{visible.index(gpus[index][0])}"
         node: Any = ray._private.worker._global_node
         store = f"{node.get_session_dir_path()}/gang-{token}"
-        self._index, self._model = index, pickle.loads(terms.build)(Seat(index, len(gpus), device, store))
+        build = partial(pickle.loads(terms.build), Seat(index, len(gpus), device, store))
+        self._index, self._model = index, patiently(build, terms.patience_s)
         return self._model.conventions
 
     def generate(self, request: tuple[Any, ...]) -> Any:
@@ -56,15 +62,16 @@ class _Gang:
     def __init__(self, terms: Terms, group: PlacementGroup, size: int) -> None:
         self._terms, self._group, self.size = terms, group, size
         self._ranks: list[Any] = []
+        self._nodes: Collection[str] = ()
 
     async def start(self) -> Any:
         """Waits for its machine, loads the model, and gives its conventions."""
         failures = 0
         while True:
-            nodes: Sequence[str] = ()
+            self._nodes = ()
             try:
                 self._ranks = [self._new_rank(index) for index in range(self.size)]
-                nodes, gpus = zip(
+                self._nodes, gpus = zip(
                     *await asyncio.gather(*(r.place.remote() for r in self._ranks)), strict=True
                 )
                 token = uuid.uuid4().hex
@@ -73,7 +80,7 @@ class _Gang:
             except (RayError, GangFailed) as error:
                 self.stop()
                 why = _explained(error)
-                failures += _are_alive(nodes)
+                failures += not self.has_lost_its_machine()
                 if failures == MOST_ATTEMPTS:
                     raise HardmileError(
                         f"the world model failed to load {MOST_ATTEMPTS} times; the last: {why}"
@@ -82,6 +89,9 @@ class _Gang:
     async def generate(self, request: ray.ObjectRef) -> Any:
         answers = asyncio.gather(*(rank.generate.remote(request) for rank in self._ranks))
         return (await _within(self._terms.deadline_s, answers))[0]
+
+    def has_lost_its_machine(self) -> bool:
+        return not set(self._nodes) <= {node["NodeID"] for node in ray.nodes() if node["Alive"]}
 
     def stop(self) -> None:
         while self._ranks:
@@ -95,10 +105,6 @@ class _Gang:
             runtime_env={"env_vars": dict(self._terms.variables)},
             scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, index),
         ).remote()
-
-
-def _are_alive(nodes: Collection[str]) -> bool:
-    return set(nodes) <= {node["NodeID"] for node in ray.nodes() if node["Alive"]}
 
 
 def _explained(error: Exception) -> str:
@@ -124,6 +130,7 @@ class GangLender:
     def __init__(self, terms: Terms, groups: Sequence[PlacementGroup], size: int) -> None:
         self._free: asyncio.Queue[_Gang | HardmileError] = asyncio.Queue()
         self._loading: set[asyncio.Task[None]] = set()
+        self._loaded: set[_Gang] = set()
         self._unstarted = [_Gang(terms, group, size) for group in groups]
         self._conventions: Any = None
 
@@ -141,11 +148,13 @@ class GangLender:
 
     async def generate(self, request: list[ray.ObjectRef]) -> Any:
         """In a list, the request goes straight from the client to the ranks."""
-        for _ in range(MOST_ATTEMPTS):
+        failures = 0
+        while failures < MOST_ATTEMPTS:
             gang = await self._lease()
             try:
                 answer = await gang.generate(request[0])
             except (RayError, GangFailed) as error:
+                failures += not gang.has_lost_its_machine()
                 if gang.size == 1 and isinstance(getattr(error, "cause", None), HardmileError):
                     self._free.put_nowait(gang)
                 else:  # the other ranks may be waiting for this one in a collective
@@ -169,13 +178,20 @@ class GangLender:
         """In the background, so that requests go to the other gangs meanwhile."""
 
         async def load() -> None:
-            try:
-                self._conventions = await gang.start()
-                self._free.put_nowait(gang)
-            except HardmileError as error:
-                self._free.put_nowait(error)
+            while True:
+                try:
+                    self._conventions = await gang.start()
+                except HardmileError as error:
+                    if not self._loaded:
+                        return self._free.put_nowait(error)
+                    print(f"A gang stays out for {_PAUSE_S:g} s, as {error}", flush=True)
+                    await asyncio.sleep(_PAUSE_S)
+                else:
+                    self._loaded.add(gang)
+                    return self._free.put_nowait(gang)
 
         gang.stop()
+        self._loaded.discard(gang)
         task = asyncio.create_task(load())
         self._loading.add(task)
         task.add_done_callback(self._loading.discard)

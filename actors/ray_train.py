@@ -25,7 +25,7 @@ from hardmile.engine.storage import Folder, HardmileError
 
 from .attempts import MOST_FAILURES
 from .capacity import Room
-from .embedded_ray import LOOPBACK_INTERFACE, environment, worker_environment
+from .embedded_ray import LOOPBACK_INTERFACE, beside_driver, environment, worker_environment
 
 OnProgress = Callable[[Report], None]
 
@@ -108,8 +108,7 @@ class _OneMachineTrainer(TorchTrainer):
         return [each for each in callbacks if type(each).__name__ != "PlacementGroupCleanerCallback"]
 
     def fit(self) -> Any:
-        # Workers also keep this working folder, in which relative paths were given.
-        with environment({"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0", "RAY_CHDIR_TO_TRIAL_DIR": "0"}):
+        with environment({"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}):
             return super().fit()
 
 
@@ -132,7 +131,9 @@ def _on_rank(work: Callable[[Rank, OnProgress], None], store: str | None, report
 def _fit(trainer: TorchTrainer) -> None:
     on_interrupt = signal.getsignal(signal.SIGINT)
     try:
-        trainer.fit()
+        # Workers keep the working folder, in which relative paths were given.
+        with environment({"RAY_CHDIR_TO_TRIAL_DIR": "0"}):
+            trainer.fit()
     except SystemExit:  # Ray Train's answer to Ctrl-C is status 0, as if the job were done
         raise KeyboardInterrupt from None
     except ray.train.TrainingFailedError as error:
@@ -148,7 +149,7 @@ def _fit(trainer: TorchTrainer) -> None:
 @contextmanager
 def _relay(on_progress: OnProgress) -> Iterator[Queue]:
     """Brings reports to this process. `ray.train.report` would make the ranks wait for a slow poll."""
-    reports = Queue(actor_options={"num_cpus": 0})
+    reports = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": beside_driver()})
 
     def listen() -> None:
         with suppress(RayError):

@@ -8,7 +8,7 @@ from typing import Any
 from hardmile.engine.storage import HardmileError
 
 from .capacity import Resources
-from .embedded_ray import LOOPBACK_INTERFACE, worker_environment
+from .embedded_ray import LOOPBACK_INTERFACE, beside_driver, worker_environment
 
 MOST_ATTEMPTS = 3
 START_S = 3600.0  # to get a machine, and to download and load a model
@@ -47,16 +47,15 @@ class ServedModel:
         return _answer(self._lender.generate.remote([ray.put(request)]))
 
     @contextmanager
-    def serving(self, need: Resources) -> Iterator[None]:
+    def serving(self, need: Resources, patience_s: float = 0.0) -> Iterator[None]:
         """Returns once the `least` gangs have loaded. The others join as their machines come."""
         import ray
         import ray.cloudpickle
         from ray.util import placement_group, remove_placement_group
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         from .gang import GangLender, Terms
 
-        bundle = {"CPU": max(need.reserved.cpus, _LEAST_CPUS)} | ({"GPU": self.gpus} if self.gpus else {})
+        bundle = {"GPU": self.gpus} if self.gpus else {"CPU": max(need.cpus, _LEAST_CPUS)}
         sockets = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), LOOPBACK_INTERFACE)
         with ExitStack() as stack:
             groups = []
@@ -65,17 +64,14 @@ class ServedModel:
                 groups.append(placement_group([bundle] * self.ranks, "STRICT_PACK"))
                 stack.callback(remove_placement_group, groups[-1])
             build, variables = ray.cloudpickle.dumps(self.build), worker_environment() | sockets
-            terms = Terms(build, bundle["CPU"], self.gpus, variables, self.deadline_s)
+            terms = Terms(build, bundle.get("CPU", 0.0), self.gpus, variables, self.deadline_s, patience_s)
             lender: Any = ray.remote(GangLender)
             self._lender = lender.options(
                 num_cpus=0,
                 max_restarts=MOST_ATTEMPTS - 1,
                 max_task_retries=MOST_ATTEMPTS - 1,
                 runtime_env={"env_vars": worker_environment()},
-                # With the driver, whose machine the job does not outlive.
-                scheduling_strategy=NodeAffinitySchedulingStrategy(
-                    ray.get_runtime_context().get_node_id(), soft=False
-                ),
+                scheduling_strategy=beside_driver(),
             ).remote(terms, groups, self.ranks)
             stack.callback(ray.kill, self._lender)
             self.conventions = _answer(self._lender.start.remote(need.least))

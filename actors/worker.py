@@ -1,5 +1,6 @@
 """The actor behind each step of a Ray Data plan."""
 
+import errno
 import os
 import pickle
 import socket
@@ -15,10 +16,12 @@ import numpy as np
 
 from hardmile.engine.editing.unit import Unit
 from hardmile.engine.shards import RunFolder, UnitRecord
-from hardmile.engine.storage import HardmileError
+from hardmile.engine.storage import Folder, HardmileError
 
 from .attempts import Attempts, patiently
 from .stages import Stage, pack, read, run_stage
+
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class Worker:
     run: RunFolder
     traffic: str
     patience_s: float = 0.0
-    shared_paths: Sequence[str] = ()  # local ones that every machine must have
+    shared: Sequence[Folder] = ()  # what every machine must reach
     reads: bool = True
     writes: bool = True
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -78,7 +81,7 @@ class Worker:
         try:
             return Finished(record, *patiently(lambda: self.run.stash(record, packed), self.patience_s))
         except OSError as error:
-            raise HardmileError(f"cannot write to {self.run.root}: {error}") from error
+            raise HardmileError(f"{socket.gethostname()} cannot write to {self.run.root}: {error}") from error
 
     def persevere(self, row: bytes) -> Unit | Finished | Faulted:
         """Each attempt starts from the pickled Unit, so that a retry gives the same rows."""
@@ -90,6 +93,7 @@ class Worker:
             return self.process(unused.pop() if unused else pickle.loads(row), attempts.entering)
 
         outcome: Unit | Finished | Faulted | None = None
+        patience_s = self.patience_s
         while outcome is None:
             if cause := attempts.hopeless():
                 outcome = Faulted(scene, cause, "scene")
@@ -97,11 +101,15 @@ class Worker:
             attempts.begin()
             try:
                 self._check_paths()
-                outcome = patiently(attempt, self.patience_s)
+                outcome = patiently(attempt, patience_s)
             except HardmileError as error:
                 outcome = Faulted(scene, str(error), "job")
             except OSError as error:
-                outcome = Faulted(scene, str(error), "store")
+                if error.errno in _DISK_FULL or not self._stores_answer():
+                    outcome = Faulted(scene, str(error), "store")
+                else:  # such as one forbidden file, which must not hold up the run for good
+                    attempts.raised(traceback.format_exc())
+                    patience_s = 0.0
             except Exception:
                 attempts.raised(traceback.format_exc())
                 if any(stage.needs.gpus for stage in self.stages):
@@ -109,9 +117,17 @@ class Worker:
         attempts.forget()
         return outcome
 
+    def _stores_answer(self) -> bool:
+        try:
+            for folder in self.shared:
+                folder.filesystem.get_file_info(folder.path)
+        except OSError:
+            return False
+        return True
+
     def _check_paths(self) -> None:
-        for path in self.shared_paths:
-            if not Path(path).exists():
+        for path in (Path(folder.path) for folder in self.shared if folder.is_local):
+            if not (path.is_file() or (path.is_dir() and any(path.iterdir()))):  # or a bare mount point
                 raise HardmileError(
                     f"{path} is not on the machine {socket.gethostname()}; on a cluster, logs= and out= "
                     "need an object store, or a filesystem that every machine mounts at the same place"

@@ -8,7 +8,7 @@ from hardmile.engine.editing.framing import render_variants
 from hardmile.engine.editing.unedited import add_controls
 from hardmile.engine.editing.unit import Unit
 from hardmile.engine.scene.scene import Scene
-from hardmile.engine.storage import HardmileError
+from hardmile.engine.storage import HardmileError, shown
 from hardmile.engine.world_model.loading import open_world_model
 from hardmile.engine.world_model.renderer import WorldRenderer
 
@@ -26,7 +26,7 @@ def open_on_rank(weights: str, digest: str, seat: Seat) -> Any:
         torch.cuda.set_device(device)
     model = open_world_model(weights, device)
     if model.digest != digest:
-        raise HardmileError(f"the weights {weights} changed while the job ran; restore them")
+        raise HardmileError(f"the weights {shown(weights)} changed while the job ran; restore them")
     if seat.count > 1:
         from hardmile.engine.learning import Rank
         from hardmile.engine.world_model.sharding import shard

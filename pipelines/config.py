@@ -151,6 +151,11 @@ class JobConfig:
     maps: str | None = None
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
 
+    @property
+    def sources(self) -> tuple[str | None, ...]:
+        """The folders that workers read."""
+        return self.logs, self.maps
+
 
 @dataclass
 class IngestConfig(JobConfig):
@@ -208,6 +213,10 @@ class GenerateConfig(MineConfig):
             raise ValueError(f"oversample={self.oversample} must be 1 to 10")
         if self.samples is not None:
             at_least(self.samples, 1, "samples")
+
+    @property
+    def sources(self) -> tuple[str | None, ...]:
+        return *super().sources, self.renderer.reconstructions, self.renderer.assets
 
 
 @dataclass

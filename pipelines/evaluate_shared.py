@@ -1,7 +1,8 @@
 """What the evaluations of all models share: their scenes, and the actors that judge them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from hardmile.actors.attempts import MOST_FAILURES
@@ -16,6 +17,7 @@ from .progress import Bar, counted, say
 
 SUMMARY = "summary.json"
 _SKIPS_SHOWN = 5
+_POLL_S = 0.5
 _MOST_STARTED = 16  # workers by default, where machines must be started for them
 
 
@@ -75,14 +77,11 @@ class Judges:
     def map(self, method: str, items: Sequence[Any], what: str) -> list[Any]:
         """In the order of the items, so that the sums do not depend on the number of workers."""
         from ray.exceptions import RayTaskError
-        from ray.util import ActorPool
 
         results: list[Any] = []
         with Bar(what, len(items)) as bar:
             try:
-                for result in ActorPool(self._actors).map(
-                    lambda actor, item: getattr(actor, method).remote(item), list(items)
-                ):
+                for result in self._results(method, items):
                     results.append(result)
                     bar.show(f"{len(results):,} of {len(items):,} {what}", len(results), len(items))
             except RayTaskError as error:
@@ -90,6 +89,23 @@ class Judges:
                     raise error.cause from None
                 raise
         return results
+
+    def _results(self, method: str, items: Sequence[Any]) -> Iterator[Any]:
+        """An actor gets work only once it runs, as its machine may never come."""
+        import ray
+        from ray.util import ActorPool
+
+        pool, starting = ActorPool([]), {actor.__ray_ready__.remote(): actor for actor in self._actors}
+        for item in items:
+            pool.submit(lambda actor, item: getattr(actor, method).remote(item), item)
+        ray.wait(list(starting))
+        while pool.has_next():
+            for ready in (
+                ray.wait(list(starting), num_returns=len(starting), timeout=0)[0] if starting else ()
+            ):
+                pool.push(starting.pop(ready))
+            with suppress(TimeoutError):
+                yield pool.get_next(timeout=_POLL_S)
 
     def close(self) -> None:
         import ray

@@ -14,10 +14,10 @@ _HOPELESS_PLANNER_ERRORS = 2000
 @dataclass
 class Faults:
     most_share: float
+    seen: set[str] = field(default_factory=set)  # earlier runs' too, as those leave the bad ones to this
     set_aside: dict[str, str] = field(default_factory=dict)  # causes, by scene
     postponed: dict[str, str] = field(default_factory=dict)  # for a store's fault
     stop: str = ""  # why the job ends early
-    _seen: set[str] = field(default_factory=set)
     _unreadable: int = 0
     _plans: int = 0
     _planner_errors: int = 0
@@ -25,24 +25,25 @@ class Faults:
     def note(self, outcome: Finished | Faulted) -> None:
         if isinstance(outcome, Finished):
             record = outcome.record
-            self._seen.add(record.scene)
+            self.seen.add(record.scene)
             self._unreadable += record.skipped == "unreadable"
             self._plans += record.counts["windows_planned"]
             self._planner_errors += record.rejected["planner_error"]
         elif outcome.blame == "job":
             raise HardmileError(outcome.cause)
         else:
-            self._seen.add(outcome.scene)
+            self.seen.add(outcome.scene)
             causes = self.set_aside if outcome.blame == "scene" else self.postponed
-            say(f"{outcome.scene} is set aside: {last_words(outcome.cause) if causes else outcome.cause}")
+            fate = "set aside" if outcome.blame == "scene" else "left for the next run"
+            say(f"{outcome.scene} is {fate}: {last_words(outcome.cause) if causes else outcome.cause}")
             causes[outcome.scene] = outcome.cause
 
         if self._planner_errors > _HOPELESS_PLANNER_ERRORS and not self._plans:
             self.stop = "the planner gives no plans"
         failed = self._unreadable + len(self.set_aside) + len(self.postponed)
-        if failed >= _LEAST_FAILED and failed > self.most_share * len(self._seen):
+        if failed >= _LEAST_FAILED and failed > self.most_share * len(self.seen):
             self.stop = (
-                f"stopped early, as {failed:,} of the first {len(self._seen):,} scenes failed; "
+                f"stopped early, as {failed:,} of the first {len(self.seen):,} scenes failed; "
                 "mend the cause, or pass max_failed_share=1 to go on"
             )
 

@@ -63,7 +63,7 @@ class Job:
             return show_plan(run, config, logs.entries, self.stages, self.served)
         with claimed(run, config, self.identity) as (run, records):
             say(f"Found {counted(len(logs.entries), 'scene')}" + (f"; resuming {run.root}" * bool(records)))
-            faults = Faults(config.max_failed_share)
+            faults = Faults(config.max_failed_share, {record.scene for record in records})
             rounds = Rounds(run, self.samples, self.samples_per_scene, self.most_per_unit)
             records = self._run_rounds(rounds, logs.entries, records, faults)
             summary = patiently(partial(self._sum_up, run, records, faults, started), self._patience_s)
@@ -80,7 +80,8 @@ class Job:
         self, rounds: Rounds, logs: Sequence[LogEntry], records: list[UnitRecord], faults: Faults
     ) -> list[UnitRecord]:
         run = rounds.run
-        entries, mended = {entry.scene_id: entry for entry in logs}, mended_scenes(run, logs, records)
+        entries = {entry.scene_id: entry for entry in logs}
+        mended = patiently(partial(mended_scenes, run, logs, records), self._patience_s)
         with ExitStack() as stack:
             run_round = None
             while units := patiently(partial(rounds.next, entries, records, mended), self._patience_s):
@@ -99,16 +100,15 @@ class Job:
     ) -> Iterator[Callable[[Sequence[Unit], Sequence[UnitRecord]], None]]:
         """Connects, checks that the job fits, and loads what outlasts a round."""
         config = self.config
-        sources = (Folder.at(location) for location in (config.logs, config.maps) if location)
-        shared = [folder.path for folder in (*sources, run.root / "run.json") if folder.is_local]
-        worker = Worker(self.stages, run, self.traffic, self._patience_s, shared)
+        sources = [Folder.at(location) for location in config.sources if location]
+        worker = Worker(self.stages, run, self.traffic, self._patience_s, [*sources, run.root / "run.json"])
         with connected_ray(config.cluster.address), ExitStack() as stack:
             plan = planned(self.stages, self.served, config.cluster, Room.of_cluster(), scenes)
             if not plan.room.is_one_machine:
                 say(f"The cluster has {plan.room}.")
             if self.served and plan.gangs:
                 say("Loading the world model.")
-                stack.enter_context(self.served.serving(plan.gangs))
+                stack.enter_context(self.served.serving(plan.gangs, self._patience_s))
             yield partial(self._run_round, worker, plan, faults, Metrics(self.name))
 
     def _run_round(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from hardmile.actors.embedded_ray import is_submitted
 from hardmile.actors.stages import Resident
 from hardmile.engine.planners import CheckedPlanner, Senses, seed_everything
 from hardmile.engine.scene.protocols import TrafficModel
@@ -128,5 +129,5 @@ def _start_weights(start: str) -> str | None:
 
 
 def absolute(location: str) -> str:
-    """Workers may have another working folder."""
-    return location if is_uri(location) else Folder.at(location).path
+    """Workers may have another working folder. In a submitted job, each has its own copy of this one."""
+    return location if is_uri(location) or is_submitted() else Folder.at(location).path

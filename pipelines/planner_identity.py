@@ -13,7 +13,7 @@ from typing import Any
 
 from hardmile.engine.storage import HardmileError, exists, local_copy, shown
 
-_FOLDER_NAMES = ("weights", "checkpoint")
+FOLDER_NAMES = ("weights", "checkpoint")
 _STORES = tuple(f"{scheme}://" for scheme in ("s3", "gs", "gcs", "abfs", "abfss", "hdfs", "file"))
 _DECLARED = ("frame", "sensors")
 
@@ -36,9 +36,9 @@ def code_hashes(planner: type) -> dict[str, str]:
             hashes[base.__qualname__] = hashlib.sha256(repr(constants).encode()).hexdigest()[:16]
         elif base.__module__ == "__main__":  # the script around it also holds settings that may change
             hashes[base.__qualname__] = _script_digest(Path(file), base.__qualname__.split(".")[0])
-            for module, found in _imported_files("__main__", Path(file)):
+            for module, found in imported_files("__main__", Path(file)):
                 _add_module(module, found, hashes)
-        elif base is planner or not _is_installed(Path(file)):
+        elif base is planner or not is_installed(Path(file)):
             _add_module(base.__module__, Path(file), hashes)
     return hashes
 
@@ -62,18 +62,18 @@ def _script_digest(file: Path, name: str) -> str:
     return hashlib.sha256("".join(sorted(used)).encode()).hexdigest()[:16]
 
 
-def _is_installed(file: Path) -> bool:
+def is_installed(file: Path) -> bool:
     return any(file.is_relative_to(sysconfig.get_path(place)) for place in ("stdlib", "purelib", "platlib"))
 
 
 def _add_module(module: str, file: Path, hashes: dict[str, str]) -> None:
     if module not in hashes:
         hashes[module] = _digest(file)
-        for imported, found in _imported_files(module, file):
+        for imported, found in imported_files(module, file):
             _add_module(imported, found, hashes)
 
 
-def _imported_files(module: str, file: Path) -> Iterator[tuple[str, Path]]:
+def imported_files(module: str, file: Path) -> Iterator[tuple[str, Path]]:
     if file.suffix != ".py" or module.startswith("hardmile."):
         return
     package = module.split(".") if file.name == "__init__.py" else module.split(".")[:-1]
@@ -87,7 +87,7 @@ def _imported_files(module: str, file: Path) -> Iterator[tuple[str, Path]]:
             parent = parent + (node.module.split(".") if node.module else [])
             names = [[*parent, alias.name] for alias in node.names]
         for parts in (name[:depth] for name in names for depth in range(1, len(name) + 1)):
-            if _is_installed(file) and parts[:1] != package[:1]:
+            if is_installed(file) and parts[:1] != package[:1]:
                 continue
             for found in (
                 root.joinpath(*parts, "__init__.py"),
@@ -99,7 +99,7 @@ def _imported_files(module: str, file: Path) -> Iterator[tuple[str, Path]]:
 
 def with_local_weights(args: Mapping[str, Any]) -> dict[str, Any]:
     """Weights in a store become paths to this machine's copies. Any other URI stays the planner's to read."""
-    return {name: _copied(value) if name in _FOLDER_NAMES else value for name, value in args.items()}
+    return {name: _copied(value) if name in FOLDER_NAMES else value for name, value in args.items()}
 
 
 def _copied(value: Any) -> Any:
@@ -121,7 +121,7 @@ def weight_hashes(planner: type, args: Mapping[str, Any]) -> dict[str, str]:
         name: value for name, value in inspect.getmembers_static(planner) if not name.startswith("__")
     }
     named = {**attributes, **defaults, **with_local_weights(args)}
-    digests = {name: list(_path_digests(value, name in _FOLDER_NAMES)) for name, value in named.items()}
+    digests = {name: list(_path_digests(value, name in FOLDER_NAMES)) for name, value in named.items()}
     return {name: "+".join(found) for name, found in digests.items() if found and name not in _DECLARED}
 
 

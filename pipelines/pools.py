@@ -12,6 +12,7 @@ from hardmile.engine.storage import HardmileError
 from .config import ClusterConfig
 
 _GANGS = "the world model"
+_CLIENTS = 3  # for each gang
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,9 @@ def planned(
     _fit(claims, room, shares_cores)
     if shares_cores:
         _share_cores(claims, room.machines[0].cpus, cluster.workers)
+    elif plan.gangs:  # more clients would only queue, each with hours of unsaved work
+        for claim in claims:
+            claim.need = claim.need.at_most(max(_CLIENTS * claims[-1].need.largest, claim.need.least))
     pools = [Pool(pool.stages, claim.need) for pool, claim in zip(plan.pools, claims, strict=False)]
     return Plan(pools, plan.gangs and claims[-1].need, room)
 

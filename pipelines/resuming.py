@@ -7,14 +7,17 @@ from dataclasses import asdict, replace
 from importlib.metadata import version
 from typing import Any
 
+from hardmile.actors.attempts import patiently
 from hardmile.engine.logs import LogEntry
 from hardmile.engine.shards import RECONSTRUCTIONS, REJECTS, RunFolder, UnitRecord, read_rows
 from hardmile.engine.storage import Folder, HardmileError, exists, shown
 from hardmile.engine.storage.claim import only_writer
 
 from .config import JobConfig, flatten
+from .progress import say
 
 _RUN_FORMAT = 1
+_MANY_SCENES = 2000
 _LIBRARIES = ("hardmile", "numpy", "numba", "pyarrow", "ray", "torch")
 
 
@@ -37,7 +40,9 @@ def claimed(
             *(table.name for table in run.tables),
         }
         stored = stored_manifest(run.root, run.job, ours)
-        records = _resume(run, stored, manifest) if stored else []
+        records = (
+            patiently(lambda: _resume(run, stored, manifest), config.cluster.patience_s) if stored else []
+        )
         run.root.write_json("run.json", manifest)
         yield run, records
 
@@ -126,22 +131,22 @@ def _resume(run: RunFolder, stored: Mapping[str, Any], manifest: Mapping[str, An
 
 
 def fingerprints(entries: Sequence[LogEntry]) -> list[str]:
-    with ThreadPoolExecutor(8) as pool:
+    with ThreadPoolExecutor(32) as pool:
         return list(pool.map(lambda entry: entry.fingerprint(), entries))
 
 
 def mended_scenes(run: RunFolder, entries: Sequence[LogEntry], records: Sequence[UnitRecord]) -> set[str]:
     """Skipped scenes whose files have changed since. A change to a scene that was used is refused."""
     latest = {record.scene: record for record in records}
-    used = {record.scene for record in records if not record.skipped}
+    used = {record.scene: record for record in records if not record.skipped}
     known = [entry for entry in entries if entry.scene_id in latest]
-    changed = [
-        entry
-        for entry, now in zip(known, fingerprints(known), strict=True)
-        if now != latest[entry.scene_id].fingerprint
-    ]
-    for entry in changed:
-        if entry.scene_id in used:
+    if len(known) > _MANY_SCENES:
+        say(f"Checking that the files of {len(known):,} finished scenes are unchanged.")
+    changed = set()
+    for entry, now in zip(known, fingerprints(known), strict=True):
+        if now != latest[entry.scene_id].fingerprint:
+            changed.add(entry.scene_id)
+        if entry.scene_id in used and now != used[entry.scene_id].fingerprint:
             raise HardmileError(
                 f"{entry.file} has changed since scene {entry.scene_id} went into {run.root}; "
                 "restore it, or choose another out="
@@ -150,4 +155,4 @@ def mended_scenes(run: RunFolder, entries: Sequence[LogEntry], records: Sequence
     lacking = {entry.scene_id for entry in known if latest[entry.scene_id].skipped == "missing_file"}
     rejects = read_rows(run.root, REJECTS, ("reason", ["missing_file"])) if lacking else ()
     absent = {row.source_scene for row in rejects if not exists(row.file)}
-    return {entry.scene_id for entry in changed} | (lacking - absent)
+    return changed | (lacking - absent)

@@ -18,7 +18,7 @@ from hardmile.engine.storage import HardmileError, is_uri
 from .config import flatten
 from .models import TRAFFIC, built_in, planner_class
 from .parcel import Parcel, files_in, fits
-from .planner_identity import _FOLDER_NAMES, _imported_files, _is_installed, weight_hashes
+from .planner_identity import FOLDER_NAMES, imported_files, is_installed, weight_hashes
 from .progress import say
 from .settings import resolve
 from .submitted import JOB_FILE
@@ -49,7 +49,7 @@ def pack_job(verb: str, settings: Mapping[str, Any], include: Sequence[str] = ()
         _add_planner(parcel, config.planner.name, config.planner.args)
     for key, value in given.items():
         if key.startswith(_ARGUMENTS):
-            given[key] = _shipped(parcel, value, key.split(".")[2] in _FOLDER_NAMES)
+            given[key] = _shipped(parcel, value, key.split(".")[2] in FOLDER_NAMES)
         elif key in _WEIGHTS and value:
             given[key] = _shipped_weights(parcel, key, resolved[key])
         elif key == "edits" and value and not is_uri(resolved[key]):
@@ -145,7 +145,7 @@ def _add_planner(parcel: Parcel, name: str, args: Mapping[str, Any]) -> None:
             key: parameter.default for key, parameter in inspect.signature(planner).parameters.items()
         }
         for key in weight_hashes(planner, dict.fromkeys(args)):
-            _add_default(parcel, defaults.get(key, getattr(planner, key, None)), root, key in _FOLDER_NAMES)
+            _add_default(parcel, defaults.get(key, getattr(planner, key, None)), root, key in FOLDER_NAMES)
 
 
 def _add_default(parcel: Parcel, value: Any, root: Path | None, takes_folders: bool) -> None:
@@ -170,7 +170,7 @@ def _add_code(parcel: Parcel, module: str) -> Path | None:
     if spec is None or parts[0] == "hardmile":
         return None
     top = Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
-    if _is_installed(top):
+    if is_installed(top):
         say(f"{parts[0]} is an installed package, so the cluster must have it too, or get it by pip=.")
         return None
     root, found = top.parent, set()
@@ -187,7 +187,7 @@ def _add_code(parcel: Parcel, module: str) -> Path | None:
         name, file = pending.pop()
         if file not in found:
             found.add(file)
-            pending += _imported_files(name, file)
+            pending += imported_files(name, file)
     # A registry imports by name, which no reading of the source finds.
     packages = [file.parent for file in found if file.name == "__init__.py" and file.parents[1] == root]
     found.update(file for package in packages for file in files_in(package) if file.suffix == ".py")

@@ -3,7 +3,9 @@
 import logging
 import pickle
 from collections.abc import Generator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest.mock import patch
 
 from hardmile.actors.embedded_ray import worker_environment
 from hardmile.actors.worker import Faulted, Finished, PoolActor, Worker
@@ -42,26 +44,29 @@ def stream(units: Sequence[Unit], plan: Plan, worker: Worker) -> Generator[Finis
             memory=need.memory_gb * 2**30 if need.memory_gb and plan.room.states_memory else None,
             runtime_env={"env_vars": worker_environment()},
         )
-    for batch in rows.iter_batches(batch_size=None, prefetch_batches=0):
-        yield from map(pickle.loads, batch["unit"])
+    with _growing_by_actors():
+        for batch in rows.iter_batches(batch_size=None, prefetch_batches=0):
+            yield from map(pickle.loads, batch["unit"])
 
 
 def _context(plan: Plan) -> Any:
     import ray.data
 
-    context, needs = ray.data.DataContext.get_current().copy(), [pool.need.reserved for pool in plan.pools]
+    context, needs = ray.data.DataContext.get_current().copy(), [pool.need for pool in plan.pools]
     context.enable_progress_bars = False
     context.print_on_execution_start = False
     logging.getLogger("ray.data").setLevel(logging.ERROR)
+    context.execution_no_progress_timeout_s = -1  # a scene may take hours, and so may a spot machine
     context.max_consecutive_actor_init_deaths = _MOST_DEATHS_AT_START + max(need.largest for need in needs)
     context.autoscaling_config.actor_pool_util_upscaling_threshold = _BUSY_SHARE
     context.autoscaling_config.actor_pool_max_upscaling_delta = _MOST_GROWTH
-    if plan.room.can_grow:
-        # Ray Data asks for all its machines in one request, which the autoscaler ignores whole once one
-        # kind is at its limit. Without budgets, pools grow by waiting actors, which it serves one by one.
-        context.op_resource_reservation_enabled = False
-        context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
-            cpu=sum(need.cpus * need.largest for need in needs),
-            gpu=sum(need.gpus * need.largest for need in needs),
-        )
+    context.op_resource_reservation_enabled = not plan.room.can_grow
     return context
+
+
+def _growing_by_actors() -> AbstractContextManager[object]:
+    """Ray Data's own requests for machines go past every limit. See docs/architecture.md."""
+    from ray.data._internal.cluster_autoscaler import RateBasedClusterAutoscaler
+
+    send = RateBasedClusterAutoscaler._send_resource_request
+    return patch.object(RateBasedClusterAutoscaler, send.__name__, lambda self, _: send(self, []))

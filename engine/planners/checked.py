@@ -2,6 +2,7 @@
 
 import pickle
 import random
+import re
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -24,6 +25,7 @@ from hardmile.engine.scene.protocols import Planner
 from hardmile.engine.scene.snapshot import as_stored
 from hardmile.engine.storage import HardmileError
 
+_GPU_FAULT = re.compile(r"CUDA (driver )?error|CU(BLAS|DNN)_STATUS|(cuDNN|NCCL) error")
 _FRAMES = ("ego", "ego_center", "ego_right_forward", "world")
 _PLAN_TIMES_S = np.arange(1, PLAN_POSES + 1) * POSE_STRIDE * STEP_S
 _MOST_SENSOR_FRAMES = HISTORY_STEPS // POSE_STRIDE + 1
@@ -72,9 +74,13 @@ def _number_in(least: float, most: float) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, int | float) and least <= value <= most
 
 
+def _is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or "out of memory" in str(error).lower()
+
+
 def _is_passing_fault(error: BaseException) -> bool:
     """A fault of the machine or of a service, which another try may not meet."""
-    return isinstance(error, MemoryError | OSError) or "out of memory" in str(error).lower()
+    return isinstance(error, OSError) or _is_out_of_memory(error) or bool(_GPU_FAULT.search(str(error)))
 
 
 def _is_names(value: Any) -> bool:
@@ -112,7 +118,7 @@ class CheckedPlanner:
                 for output in outputs
             ]
         except (Exception, SystemExit) as error:
-            if len(observations) > 1:
+            if len(observations) > 1 and (_is_out_of_memory(error) or not _is_passing_fault(error)):
                 return [self.plan([one], *key, index)[0] for index, one in enumerate(observations)]
             if _is_passing_fault(error):
                 raise

@@ -1,10 +1,11 @@
 """Reading a run's tables back."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from hardmile.engine.scene.columns import SCENES
 from hardmile.engine.scene.scene import Scene
@@ -26,16 +27,29 @@ def scan(
         raise HardmileError(
             f"{root} has no run.json or {table.name}/; give the folder that a job had as out="
         )
-    wanted = pa.array(list(where[1]), pa.string()) if where else None
+    key, values = where or ("", ())
+    wanted, in_order = set(values), sorted(values)
+    if where and not wanted:
+        return
     for name in (root / table.name).names(".parquet"):
         file = table.open(root / table.name, name)
-        for group in range(file.num_row_groups):
+        for group in _groups_with(file, key, in_order) if where else range(file.num_row_groups):
             if where is None:
                 yield table.completed(file.read_row_group(group, columns), columns)
-                continue
-            matches = pc.is_in(file.read_row_group(group, [where[0]])[0], wanted)
-            if pc.any(matches).as_py():
-                yield table.completed(file.read_row_group(group, columns), columns).filter(matches)
+            elif any(
+                matches := [each in wanted for each in file.read_row_group(group, [key])[0].to_pylist()]
+            ):
+                yield table.completed(file.read_row_group(group, columns), columns).filter(pa.array(matches))
+
+
+def _groups_with(file: pq.ParquetFile, key: str, in_order: Sequence[str]) -> Iterator[int]:
+    """Those that may hold one of the values, by the footer alone: on an object store each read is slow."""
+    column = [each.path for each in file.schema].index(key)
+    for group in range(file.num_row_groups):
+        known = file.metadata.row_group(group).column(column).statistics
+        unknown = known is None or not known.has_min_max
+        if unknown or bisect_left(in_order, known.min) < bisect_right(in_order, known.max):
+            yield group
 
 
 def read_rows(

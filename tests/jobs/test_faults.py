@@ -6,9 +6,9 @@ from hardmile.engine.shards import UnitRecord
 from hardmile.pipelines.faults import Faults
 
 
-def after(outcomes, share=0.5):
+def after(outcomes, share=0.5, earlier=0):
     """`outcomes` has a letter a scene. Gives the Faults, and how many scenes it took before stopping."""
-    faults = Faults(share)
+    faults = Faults(share, {f"earlier {index}" for index in range(earlier)})
     for count, letter in enumerate(outcomes, 1):
         skipped = {"u": "unreadable", "n": "no_sensor"}.get(letter, "")
         blame, scene = {"x": "scene", "s": "store"}.get(letter), str(count)
@@ -24,6 +24,10 @@ def test_a_run_stops_early_only_when_most_scenes_fail():
     assert count == 15 and "10 of the first 15 scenes failed" in faults.refusal(5)
     assert "KeyError: 7" in faults.refusal(5)
     assert after("..xu." * 20)[1] == after("n" * 100)[1] == after("x" * 100, share=1)[1] == 100
+
+
+def test_the_bad_scenes_that_earlier_runs_left_do_not_stop_the_next():
+    assert after("x" * 12 + "." * 8, earlier=100)[1] == 20
 
 
 def test_a_few_scenes_set_aside_do_not_fail_the_job_but_a_store_does():

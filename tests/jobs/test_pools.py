@@ -45,8 +45,8 @@ def test_a_profile_gives_gpus_only_where_pictures_are_made_and_yields_to_keys():
         config(**{"cluster.other.least": 3, "cluster.other.most": 2})
 
 
-def test_pools_may_grow_to_the_autoscalers_limits_and_leave_the_gpu_machines_their_cores():
-    assert sizes(plan(SPLATTING, CLOUD, cluster="a100")) == [(1, 191), (1, 16), (1, 191)]
+def test_pools_may_grow_to_the_autoscalers_limits_and_start_no_gpu_machine_for_its_cores():
+    assert sizes(plan(SPLATTING, CLOUD, cluster="a100")) == [(1, 127), (1, 16), (1, 127)]
     assert sizes(plan(SPLATTING, CLOUD, scenes=5, cluster="a100")) == [(1, 5)] * 3
 
 
@@ -60,7 +60,8 @@ def test_on_one_machine_pools_share_the_cores():
 def test_gangs_leave_room_for_the_pools_that_feed_them():
     found = plan([Needs()], LAPTOP, ServedModel(int))
     assert (found.gangs.most, found.gangs.cpus, found.pools[0].need.cpus) == (2, 0.5, 0.5)
-    assert plan([Needs()], CLOUD, ServedModel(int, 3, gpus=1), cluster="a100").gangs.most == 4
+    found = plan([Needs()], CLOUD, ServedModel(int, 3, gpus=1), cluster="a100")
+    assert (found.gangs.most, sizes(found)) == (4, [(1, 12)])
     found = plan([Needs()], Room([Machine(4, 0, 16)] * 2), ServedModel(int))
     assert found.gangs.most + found.pools[0].need.most == 8 and found.gangs.most == 4
 

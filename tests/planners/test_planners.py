@@ -105,7 +105,10 @@ def test_an_instance_may_set_its_own_rate_but_not_its_sensors():
         CheckedPlanner(slow)
 
 
-@pytest.mark.parametrize("fault", [ConnectionError("server down"), RuntimeError("CUDA out of memory")])
+@pytest.mark.parametrize(
+    "fault",
+    [ConnectionError("server down"), RuntimeError("CUDA out of memory"), RuntimeError("CUDA error: ECC")],
+)
 def test_a_passing_fault_is_not_recorded_as_the_planners_answer(fault):
     def plan(_):
         raise fault
