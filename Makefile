@@ -7,13 +7,16 @@ CONDA_PACKAGES := seaweedfs=4.18 shellcheck=0.11.0
 CONDA ?= $(firstword $(shell command -v micromamba; command -v mamba; command -v conda; true))
 TOOLS := $(CURDIR)/.venv/tools
 
-.PHONY: demo test lint lock
+.PHONY: demo test test-long lint lock
 
 demo: .venv/.base
 	$(BIN)/hardmile demo out=runs/demo
 
 test: .venv/.dev $(if $(CONDA),.venv/.tools)
-	PATH="$(TOOLS)/bin:$$PATH" $(BIN)/pytest --numprocesses 2 --dist loadfile
+	PATH="$(TOOLS)/bin:$$PATH" $(BIN)/pytest --numprocesses 2 --dist loadfile -m "not long"
+
+test-long: .venv/.dev $(if $(CONDA),.venv/.tools)
+	$(BIN)/pytest -m long
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,9 +1,11 @@
+import os
 import uuid
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
+from ray_cluster import CHEAP
 from s3_server import s3_server
 from threadpoolctl import threadpool_limits
 from traffic_scenes import RULES
@@ -15,6 +17,7 @@ settings.load_profile("seeded")
 # As in a worker. More threads give other last bits, and spin while the other test process has the core.
 torch.set_num_threads(1)
 threadpool_limits(1)
+os.environ.update(CHEAP, RAY_enable_metrics_collection="0")
 
 
 def pytest_runtest_setup(item):

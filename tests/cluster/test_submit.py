@@ -136,6 +136,7 @@ def test_a_job_scales_up_stops_resumes_and_gives_its_workers_back(
     wait_for(lambda: not cluster.workers(), "the autoscaler to give the workers back")
 
 
+@pytest.mark.long
 def test_a_job_that_fails_on_the_cluster_fails_here(cluster, s3):
     output = run(cluster, "ingest", f"logs={s3.uri}/nothing-here", f"out={s3.uri}/submit/none", status=1)
     assert "nothing-here" in output and "failed: its output says why" in output and "Traceback" not in output

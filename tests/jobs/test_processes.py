@@ -41,6 +41,7 @@ def started_until(words, condition):
     return process
 
 
+@pytest.mark.long
 def test_a_run_killed_while_it_commits_ends_with_the_rows_of_an_unbroken_one(town, tmp_path, without_ray):
     clean, broken = tmp_path / "clean", tmp_path / "broken"
     generate(logs=town, out=clean, **SETTINGS)

@@ -12,6 +12,8 @@ import time
 import pytest
 from learning import toy_recipe
 
+pytestmark = pytest.mark.long
+
 
 def command(out):
     settings = ["model=behavior_flow", "steps=100", "checkpoint_every_s=0.1", "cluster.workers=2"]

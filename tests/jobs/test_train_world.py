@@ -15,6 +15,8 @@ from hardmile.engine.world_model import presets
 from hardmile.engine.world_model.loading import open_world_model
 from hardmile.pipelines.train import train
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module", autouse=True)
 def two_cores():

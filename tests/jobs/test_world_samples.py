@@ -261,6 +261,7 @@ def test_two_gangs_give_the_rows_of_one_process(shared_ray, run_here, scene, tmp
     assert_same_rows(through_ray(tmp_path, **{"renderer.gangs": 2}), tmp_path / "run")
 
 
+@pytest.mark.long
 def test_a_sharded_gang_whose_rank_is_killed_restarts_and_gives_one_processs_frames(
     shared_ray, run_here, tmp_path, monkeypatch
 ):
