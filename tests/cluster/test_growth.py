@@ -26,6 +26,7 @@ def test_the_slow_stage_gets_every_gpu_and_a_job_without_one_starts_none(short_s
     copies = [replace(short_scenes[0], id=f"copy-{index}") for index in range(40)]
     write_scenes(Folder.at(tmp_path / "logs"), "all.parquet", copies)
     with ray_cluster(tmp_path, KINDS, metrics=True) as cluster:
+        variables = os.environ | cluster.environment | {"RAY_enable_metrics_collection": "1"}
         for gpus, kind, count in (("0", "cpu", 2), ("1", "gpu", 3)):
             words = [
                 sys.executable,
@@ -35,7 +36,7 @@ def test_the_slow_stage_gets_every_gpu_and_a_job_without_one_starts_none(short_s
                 cluster.address,
             ]
             most, metrics = Counter(), ""
-            with subprocess.Popen([*words, gpus], env=os.environ | cluster.environment) as job:
+            with subprocess.Popen([*words, gpus], env=variables) as job:
                 while job.poll() is None:
                     most |= Counter(node.type for node in cluster.workers())
                     if most[kind] == count and 'stage="slow"' not in metrics:

@@ -1,7 +1,4 @@
-"""Seeded faults in a job on a cluster. Every trial must end with the rows of a clean run.
-
-HARDMILE_TRIALS=20 runs that many, in place of the two that between them have five kinds of fault.
-"""
+"""Seeded faults in a job on a cluster. Every trial must end with the rows of a clean run."""
 
 import os
 import random
@@ -40,14 +37,15 @@ GANG = {"renderer.ranks": 2, "renderer.gangs": 1, "cluster.renderer.cpus": 0.2, 
 
 
 def trials():
-    if not (count := int(os.environ.get("HARDMILE_TRIALS", 0))):
-        return [(0, "actor store node", POOLS), (1, "disk driver", {})]
-    drawn = []
-    for seed in range(count):
+    yield pytest.param(100, "actor store node", {"cluster.other.cpus": 0.5}, id="actor store node")
+    yield pytest.param(101, "disk driver", {}, id="disk driver")
+    for seed in range(20):
         rng, kinds = random.Random(seed), [KINDS[seed % len(KINDS)]]
         kinds += rng.sample([kind for kind in KINDS if kind != "rank"], rng.randrange(2))
-        drawn.append((seed, " ".join(kinds), GANG if "rank" in kinds else rng.choice([POOLS, {}])))
-    return drawn
+        pools = GANG if "rank" in kinds else rng.choice([POOLS, {}])
+        yield pytest.param(
+            seed, " ".join(kinds), pools, id=f"{seed} {' '.join(kinds)}", marks=pytest.mark.long
+        )
 
 
 @pytest.fixture(scope="module")
@@ -176,9 +174,7 @@ def _filled(disk):
         (disk / "ballast").unlink()
 
 
-@pytest.mark.parametrize(
-    ("seed", "kinds", "pools"), trials(), ids=lambda value: "" if type(value) is dict else None
-)
+@pytest.mark.parametrize(("seed", "kinds", "pools"), list(trials()))
 def test_a_struck_job_ends_with_the_rows_of_a_clean_one(seed, kinds, pools, job, cluster, s3, tmp_path):
     settings, clean = job("rank" in kinds, cluster)
     with ExitStack() as stack:
