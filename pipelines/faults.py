@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from hardmile.actors.worker import Faulted, Finished
-from hardmile.engine.storage import HardmileError
+from hardmile.engine.storage import HardmileError, shown
 
 from .progress import say
 
@@ -36,7 +36,7 @@ class Faults:
             causes = self.set_aside if outcome.blame == "scene" else self.postponed
             fate = "set aside" if outcome.blame == "scene" else "left for the next run"
             say(f"{outcome.scene} is {fate}: {last_words(outcome.cause) if causes else outcome.cause}")
-            causes[outcome.scene] = outcome.cause
+            causes[outcome.scene] = shown(outcome.cause)
 
         if self._planner_errors > _HOPELESS_PLANNER_ERRORS and not self._plans:
             self.stop = "the planner gives no plans"

@@ -57,7 +57,7 @@ def summarise(records: Sequence[UnitRecord], requested: int | None, seconds: flo
         "rejected": dict(_total(r.rejected for r in records).most_common()),
         "stages": {
             name: {"items": items[name], "seconds": round(s, 3), "utilisation": utilisation.get(name)}
-            for name, s in stage_seconds.items()
+            for name, s in sorted(stage_seconds.items(), key=lambda pair: pair[0] == "commit")
         },
         "bottleneck": max(utilisation, key=utilisation.__getitem__, default=None),
     }
