@@ -24,8 +24,14 @@ LOOPBACK_ENVIRONMENT = {
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Ray reads it once a process
 }
-# Ray would start a process for each core, and none could be used, as ours have their own environment.
-NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+LEAN = {
+    # Ray would start a process for each core, and none could be used, as ours have their own environment.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    # Only the dashboard reads these.
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_event_stats": "0",
+}
 # Ray asks cloud metadata servers where it runs, even with statistics off. These end at a closed port.
 CLOSED_PROXY = {"http_proxy": _CLOSED_PORT, "no_proxy": "localhost,127.0.0.1"}
 
@@ -58,7 +64,7 @@ def embedded_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[N
         # Read from the environment at import, which the caller may have done earlier.
         ray_constants.ENABLE_RAY_CLUSTER = False
         try:
-            with environment(CLOSED_PROXY | NO_SPARE_WORKERS), _own_stop_signal():
+            with environment(CLOSED_PROXY | LEAN), _own_stop_signal():
                 ray.init(
                     address="local",
                     num_cpus=cpus,

@@ -12,6 +12,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 import psutil
@@ -27,7 +28,8 @@ from hardmile.pipelines.config import GenerateConfig
 from hardmile.pipelines.generate import generation_job
 from hardmile.pipelines.settings import resolve
 
-LOOK_EVERY_S = 1.0  # each look at the memory takes from the job's cores
+LOOK_EVERY_S = 1.0
+MEMORY_EVERY = 4  # looks. Reading it takes from the job's cores, and the loop is not watched.
 COMPARED = ["sample_id", "ego_history", "trajectory", "trajectory_pdms", "planner_trajectory", "planner_pdms"]
 
 
@@ -54,8 +56,10 @@ def time_command(settings: dict[str, str], out: Path) -> Timing:
     words = [f"{key}={value}" for key, value in (settings | {"out": str(out)}).items()]
     launched, first_scene_s, peak_bytes = time.perf_counter(), 0.0, 0
     job = subprocess.Popen([Path(sys.executable).with_name("hardmile"), "generate", *words])
+    looks = count()
     while job.poll() is None:
-        peak_bytes = max(peak_bytes, memory_bytes(psutil.Process(job.pid)))
+        if not next(looks) % MEMORY_EVERY:
+            peak_bytes = max(peak_bytes, memory_bytes(psutil.Process(job.pid)))
         if not first_scene_s and any(out.glob("pending/*.arrow")):
             first_scene_s = time.perf_counter() - launched
         with suppress(subprocess.TimeoutExpired):

@@ -19,7 +19,7 @@ from pathlib import Path
 import psutil
 import requests
 
-from hardmile.actors.embedded_ray import CLOSED_PROXY, LOOPBACK_ENVIRONMENT, NO_SPARE_WORKERS
+from hardmile.actors.embedded_ray import CLOSED_PROXY, LEAN, LOOPBACK_ENVIRONMENT
 
 HEAD_ID = "f" * 51 + "00000"  # the provider numbers its nodes
 OBJECT_STORE_BYTES = 200 * 2**20
@@ -31,9 +31,7 @@ QUICK = {
     "RAY_health_check_period_ms": "500",
     "RAY_health_check_failure_threshold": "3",
 }
-CHEAP = NO_SPARE_WORKERS | {
-    "RAY_task_events_report_interval_ms": "0",
-    "RAY_event_stats": "0",
+CHEAP = LEAN | {
     "RAY_memory_monitor_refresh_ms": "0",
     "RAY_enable_gpu_metrics_collection": "0",
     "RAY_ENABLE_CLUSTER_STATUS_LOG": "0",
