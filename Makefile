@@ -13,7 +13,7 @@ demo: .venv/.base
 	$(BIN)/hardmile demo out=runs/demo
 
 test: .venv/.dev $(if $(CONDA),.venv/.tools)
-	PATH="$(TOOLS)/bin:$$PATH" $(BIN)/pytest --numprocesses 2 --dist loadfile -m "not long"
+	PATH="$(TOOLS)/bin:$$PATH" $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m "not long"
 
 test-long: .venv/.dev $(if $(CONDA),.venv/.tools)
 	$(BIN)/pytest -m long

@@ -98,12 +98,12 @@ class Judges:
         pool, starting = ActorPool([]), {actor.__ray_ready__.remote(): actor for actor in self._actors}
         for item in items:
             pool.submit(lambda actor, item: getattr(actor, method).remote(item), item)
-        ray.wait(list(starting))
+        (first,), _ = ray.wait(list(starting))
+        pool.push(starting.pop(first))
         while pool.has_next():
-            for ready in (
-                ray.wait(list(starting), num_returns=len(starting), timeout=0)[0] if starting else ()
-            ):
-                pool.push(starting.pop(ready))
+            ready, _ = ray.wait(list(starting), num_returns=max(len(starting), 1), timeout=0)
+            for answer in ready:
+                pool.push(starting.pop(answer))
             with suppress(TimeoutError):
                 yield pool.get_next(timeout=_POLL_S)
 

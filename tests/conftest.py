@@ -1,5 +1,6 @@
 import os
 import uuid
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,14 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 threadpool_limits(1)
 os.environ.update(CHEAP, RAY_enable_metrics_collection="0")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Files with many tests go first, as in xdist. The cluster's few slow ones must not come last."""
+    sizes = Counter(item.path for item in items)
+    sizes.update({path: 8 for path in sizes if path.parent.name == "cluster"})
+    items.sort(key=lambda item: (-sizes[item.path], item.path))
 
 
 def pytest_runtest_setup(item):
