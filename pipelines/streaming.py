@@ -41,7 +41,8 @@ def stream(units: Sequence[Unit], plan: Plan, worker: Worker) -> Generator[Finis
             ),
             num_cpus=need.cpus,
             num_gpus=need.gpus,
-            memory=need.memory_gb * 2**30 if need.memory_gb and plan.room.states_memory else None,
+            # Given none, Ray Data would ask for some, which a machine that states none never has.
+            memory=need.memory_gb * 2**30 if plan.room.states_memory else 0,
             runtime_env={"env_vars": worker_environment()},
         )
     with _growing_by_actors():
