@@ -39,7 +39,7 @@ def test_the_slow_stage_gets_every_gpu_and_a_job_without_one_starts_none(short_s
             with subprocess.Popen([*words, gpus], env=variables) as job:
                 while job.poll() is None:
                     most |= Counter(node.type for node in cluster.workers())
-                    if most[kind] == count and 'stage="slow"' not in metrics:
+                    if most[kind] == count and "ray_hardmile_scenes_left" not in metrics:
                         metrics = cluster.metrics()
                     time.sleep(1)
             assert job.returncode == 0 and (most[kind], most["gpu"]) == (count, 3 * int(gpus))
