@@ -30,13 +30,14 @@ class Faults:
             self._plans += record.counts["windows_planned"]
             self._planner_errors += record.rejected["planner_error"]
         elif outcome.blame == "job":
-            raise HardmileError(outcome.cause)
+            raise HardmileError(shown(outcome.cause))
         else:
             self.seen.add(outcome.scene)
             causes = self.set_aside if outcome.blame == "scene" else self.postponed
             fate = "set aside" if outcome.blame == "scene" else "left for the next run"
-            say(f"{outcome.scene} is {fate}: {last_words(outcome.cause) if causes else outcome.cause}")
-            causes[outcome.scene] = shown(outcome.cause)
+            cause = shown(outcome.cause)
+            say(f"{outcome.scene} is {fate}: {last_words(cause) if causes else cause}")
+            causes[outcome.scene] = cause
 
         if self._planner_errors > _HOPELESS_PLANNER_ERRORS and not self._plans:
             self.stop = "the planner gives no plans"
